@@ -1,0 +1,5 @@
+"""Synthetic CT for radiotherapy, from MR or cone-beam CT. Research software."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,41 @@
+"""The `synthct` command."""
+
+import sys
+from collections.abc import Sequence
+
+import cyclopts
+
+from synthct.cli.output import show_error
+from synthct.core.errors import InputError, SynthctError
+from synthct.core.version import __version__
+
+app = cyclopts.App(
+    name="synthct",
+    help="Synthetic CT for radiotherapy, from MR or cone-beam CT. Research software.",
+    version=__version__,
+    default_parameter=cyclopts.Parameter(negative=()),
+    help_format="plaintext",
+    result_action="return_int_as_exit_code_else_zero",
+    exit_on_error=False,
+)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        return int(app(arguments))
+    except cyclopts.CycloptsError:
+        return InputError.exit_status
+    except SynthctError as error:
+        show_error(str(error))
+        return error.exit_status
+    except OSError as error:
+        show_error(f"{error}. Check the path, your rights and the free space.")
+    except MemoryError:
+        show_error("Out of memory. Close other programs, or crop the image.")
+    return 1
+
+
+def main() -> None:
+    """Run the command on this process's command line."""
+    sys.exit(run(sys.argv[1:]))

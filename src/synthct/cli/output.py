@@ -1,0 +1,107 @@
+"""Everything that is printed: results on stdout, progress and errors on stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from cyclopts import Parameter
+
+from synthct.core.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from synthct.workflows.batch import Failure
+
+Result = TypeVar("Result")
+
+Json = Annotated[bool, Parameter(help="Print the result alone, as JSON.")]
+Overwrite = Annotated[bool, Parameter(help="Replace an earlier result.")]
+Output = Annotated[Path, Parameter(alias="-o")]
+
+
+def _console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    # Users' text, such as a file name with brackets, must not be read as markup.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def show(result: Result, describe: Callable[[Result], None], *, json: bool) -> None:
+    """Print a result as JSON, or let `describe` print it for a person."""
+    if json:
+        from synthct.core.results import to_json
+
+        print(to_json(result))
+    else:
+        describe(result)
+
+
+def show_lines(*lines: str) -> None:
+    """Print lines of plain text."""
+    for line in lines:
+        _console().print(line)
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. Format numbers first; None is shown as a dash."""
+    from rich import box
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*("-" if cell is None else str(cell) for cell in row))
+    console = _console()
+    if not console.is_terminal:
+        console.width = 10_000  # A log file has no edge to fold at.
+    console.print(table, soft_wrap=False)
+
+
+def show_error(message: str) -> None:
+    """Print an error."""
+    print(f"Error: {message}", file=sys.stderr)
+
+
+def show_failures(failures: Iterable[Failure]) -> None:
+    """Print why each failed case of a batch failed."""
+    for failure in failures:
+        show_error(f"{failure.case}: {failure.reason}")
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Yield a callback that draws a bar per stage, or logs a line per tenth off a terminal."""
+    if not sys.stderr.isatty():
+        tenths: dict[str, int] = {}
+
+        def log(stage: str, done: float, remark: str) -> None:
+            if tenths.get(stage) != int(done * 10):
+                tenths[stage] = int(done * 10)
+                print(f"{stage}: {done:.0%} {remark}".rstrip(), file=sys.stderr, flush=True)
+
+        yield log
+        return
+
+    import rich.progress as bars
+
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[remark]}", markup=False),
+        console=_console(stderr=True),
+    )
+    tasks: dict[str, bars.TaskID] = {}
+
+    def draw(stage: str, done: float, remark: str) -> None:
+        if stage not in tasks:
+            tasks[stage] = display.add_task(stage, total=1.0, remark=remark)
+        display.update(tasks[stage], completed=done, remark=remark)
+
+    with display:
+        yield draw

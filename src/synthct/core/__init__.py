@@ -1,0 +1,1 @@
+"""The types, errors and rules that every other layer shares."""

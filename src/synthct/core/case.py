@@ -1,0 +1,35 @@
+"""One patient's files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from synthct.core.scan import Modality
+
+
+@dataclass(frozen=True)
+class Case:
+    """Where one case's files are. Nothing has been read yet.
+
+    Attributes:
+        name: Unique in its cohort, and safe as a file name.
+        source: The MR or CBCT, by channel name; empty if the case has none.
+        modality: That of the source.
+        patient: Cases with the same value are never split between training and testing.
+        region: The body region, such as `AB`, where the cohort names one.
+        problem: Why the case cannot be used, if that is known from the listing alone.
+    """
+
+    name: str
+    source: Mapping[str, Path] = field(default_factory=dict)
+    modality: Modality | None = None
+    ct: Path | None = None
+    mask: Path | None = None
+    sct: Path | None = None
+    registration: Path | None = None
+    structures: Path | None = None
+    plan: Path | None = None
+    dose: Path | None = None
+    patient: str | None = None
+    region: str | None = None
+    problem: str | None = None

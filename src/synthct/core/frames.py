@@ -1,0 +1,61 @@
+"""The one rule for when two things may be laid over each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Floats, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class FrameLinks:
+    """The content of a rigid DICOM REG.
+
+    Attributes:
+        matrices: For each frame of reference UID, the 4 x 4 matrix that takes its points into
+            the REG's own frame.
+    """
+
+    matrices: Mapping[str, Floats]
+
+
+def frame_change(
+    source_uid: str | None,
+    target_uid: str | None,
+    *,
+    names: tuple[object, object],
+    links: FrameLinks | None = None,
+) -> Floats:
+    """Return the 4 x 4 matrix that takes points of the source frame into the target frame.
+
+    Where either UID is unknown, the coordinates are taken as given.
+
+    Raises:
+        InputError: If the frames differ and `links` does not join them.
+    """
+    if not source_uid or not target_uid or source_uid == target_uid:
+        return np.eye(4)
+    if links and source_uid in links.matrices and target_uid in links.matrices:
+        return np.asarray(np.linalg.inv(links.matrices[target_uid]) @ links.matrices[source_uid])
+    remedy = "The registration given does not link them" if links else "Register them first"
+    raise InputError(
+        f"{names[0]} and {names[1]} are in different frames of reference ({source_uid} and "
+        f"{target_uid}), so their coordinates cannot be compared. {remedy}; check that they "
+        "belong together."
+    )
+
+
+def place_in_frame(
+    source: Grid, target: Grid, *, names: tuple[object, object], links: FrameLinks | None = None
+) -> Grid:
+    """Return `source` in the coordinates of `target`, if they share a frame and overlap."""
+    matrix = frame_change(source.frame_uid, target.frame_uid, names=names, links=links)
+    placed = source.moved(matrix, frame_uid=target.frame_uid)
+    if not placed.overlaps(target):
+        raise InputError(
+            f"{names[0]} ({placed}) and {names[1]} ({target}) do not overlap. "
+            "Check that they belong together, and register them first."
+        )
+    return placed

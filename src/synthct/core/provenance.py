@@ -1,0 +1,27 @@
+"""What made an sCT. Every format that we write records it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from synthct.core.verdict import Verdict
+from synthct.core.version import __version__
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How an sCT was made. It names no patient and no path.
+
+    Attributes:
+        method: A recipe's method, such as `patch-flow`, or `planning-ct`.
+        model_checksums: The SHA-256 of each model used.
+        settings: Every prediction setting that affects the voxels.
+        kvp: The tube voltage of the CTs that define the HU scale.
+    """
+
+    method: str
+    verdict: Verdict
+    model_checksums: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    kvp: float | None = None
+    version: str = __version__

@@ -1,0 +1,72 @@
+"""The one loader for every file of settings."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import pydantic
+
+from synthct.core.errors import InputError
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen, checked values that refuse an unknown key and suggest the nearest."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(key, cls.model_fields)}")
+        return values
+
+    def changed(self, **values: Any) -> Self:
+        """Return a checked copy with other values."""
+        return parse_settings(type(self), {**dict(self), **values}, name="The settings")
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the choice nearest to a mistyped word, or else all."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(str(word), choices, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+
+
+def parse_settings(kind: type[SettingsT], values: Mapping[str, Any], *, name: object) -> SettingsT:
+    """Check `values`, and name `name` and each bad key if they are wrong."""
+    try:
+        return kind.model_validate(values)
+    except pydantic.ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key = ".".join(map(str, problem["loc"]))
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] not in ("value_error", "missing"):
+                message += f", not {problem['input']!r}."
+            problems.append(f"{key}: {message}" if key else message)
+        raise InputError(f"{name}: {' '.join(problems)}") from error
+
+
+def load_settings(kind: type[SettingsT], path: Path) -> SettingsT:
+    """Read and check a TOML file."""
+    return parse_settings(kind, read_toml(path), name=path)

@@ -1,0 +1,38 @@
+"""Checks on a result, and the verdict that they add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Verdict: TypeAlias = Literal["pass", "review", "fail"]
+Status: TypeAlias = Literal["pass", "review", "fail", "not checked"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One thing that was examined, or that could not be.
+
+    Attributes:
+        name: Short and stable, such as `truncation`.
+        message: What was found, in a physicist's words.
+        where_mm: The patient (x, y, z) to look at, if the finding has a place.
+    """
+
+    name: str
+    status: Status
+    message: str
+    where_mm: tuple[float, float, float] | None = None
+
+
+def overall(checks: Iterable[Check]) -> Verdict:
+    """Return the worst outcome among the checks. With none that ran, it is `review`."""
+    statuses = {check.status for check in checks}
+    if "fail" in statuses:
+        return "fail"
+    return "pass" if "pass" in statuses and "review" not in statuses else "review"
+
+
+def reasons(checks: Iterable[Check]) -> list[str]:
+    """Return the messages of the checks that did not pass, failures first."""
+    checks = list(checks)
+    return [c.message for status in ("fail", "review") for c in checks if c.status == status]

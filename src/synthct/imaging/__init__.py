@@ -1,0 +1,1 @@
+"""Masks, bias correction, registration and phantoms."""

@@ -1,0 +1,114 @@
+"""Compiled kernels behind `synthct.resample`. Indices are (slice, row, column)."""
+
+import math
+
+import numba
+import numpy as np
+
+from synthct.core.volume import Array
+
+
+@numba.njit(inline="always")
+def _cell(index: float, size: int) -> tuple[int, int, float]:
+    """Return the two neighbours of a fractional index, held inside the array, and its weight."""
+    index = min(max(index, 0.0), size - 1.0)
+    low = int(index)
+    return low, min(low + 1, size - 1), index - low
+
+
+@numba.njit(inline="always")
+def linear_at(values: Array, k: float, j: float, i: float) -> float:
+    """Interpolate trilinearly; the edge values hold beyond the array."""
+    k0, k1, wk = _cell(k, values.shape[0])
+    j0, j1, wj = _cell(j, values.shape[1])
+    i0, i1, wi = _cell(i, values.shape[2])
+    a = values[k0, j0, i0] + wi * (values[k0, j0, i1] - values[k0, j0, i0])
+    b = values[k0, j1, i0] + wi * (values[k0, j1, i1] - values[k0, j1, i0])
+    c = values[k1, j0, i0] + wi * (values[k1, j0, i1] - values[k1, j0, i0])
+    d = values[k1, j1, i0] + wi * (values[k1, j1, i1] - values[k1, j1, i0])
+    near, far = a + wj * (b - a), c + wj * (d - c)
+    return float(near + wk * (far - near))
+
+
+@numba.njit(inline="always")
+def _nearest_at(values: Array, k: float, j: float, i: float) -> float:
+    nk, nj, ni = values.shape
+    return float(values[_cell(k + 0.5, nk)[0], _cell(j + 0.5, nj)[0], _cell(i + 0.5, ni)[0]])
+
+
+@numba.njit(inline="always")
+def _vector_at(vectors: Array, k: float, j: float, i: float) -> tuple[float, float, float]:
+    k0, k1, wk = _cell(k, vectors.shape[0])
+    j0, j1, wj = _cell(j, vectors.shape[1])
+    i0, i1, wi = _cell(i, vectors.shape[2])
+    a = b = c = 0.0
+    for at_k, share_k in ((k0, 1 - wk), (k1, wk)):
+        for at_j, share_j in ((j0, 1 - wj), (j1, wj)):
+            for at_i, share_i in ((i0, 1 - wi), (i1, wi)):
+                share = share_k * share_j * share_i
+                a += share * vectors[at_k, at_j, at_i, 0]
+                b += share * vectors[at_k, at_j, at_i, 1]
+                c += share * vectors[at_k, at_j, at_i, 2]
+    return a, b, c
+
+
+@numba.njit(inline="always")
+def _mapped(matrix: Array, k: int, j: int, i: int) -> tuple[float, float, float]:
+    return (
+        matrix[0, 0] * k + matrix[0, 1] * j + matrix[0, 2] * i + matrix[0, 3],
+        matrix[1, 0] * k + matrix[1, 1] * j + matrix[1, 2] * i + matrix[1, 3],
+        matrix[2, 0] * k + matrix[2, 1] * j + matrix[2, 2] * i + matrix[2, 3],
+    )
+
+
+@numba.njit(cache=True, nogil=True)
+def vectors_at(vectors: Array, indices: Array) -> Array:
+    """Interpolate a vector field at the fractional indices in each row of `indices`."""
+    result = np.empty((len(indices), 3))
+    for n in range(len(indices)):
+        result[n, 0], result[n, 1], result[n, 2] = _vector_at(
+            vectors, indices[n, 0], indices[n, 1], indices[n, 2]
+        )
+    return result
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def fill_slices(
+    block: Array,
+    first_slice: int,
+    values: Array,
+    index_map: Array,
+    offsets: Array,
+    shifts: Array,
+    to_shifts: Array,
+    linear: bool,
+    outside: float,
+) -> None:
+    """Fill consecutive target slices with the mean of `values` at each voxel's `offsets`.
+
+    `index_map` and `to_shifts` take target indices to those of `values` and of `shifts`, a field
+    of further displacements in source voxels, which may be empty. `outside` NaN repeats the edge.
+    """
+    nk, nj, ni = values.shape
+    bounded = not math.isnan(outside)
+    share = 1.0 / len(offsets)
+    for plane in range(block.shape[0]):
+        for row in range(block.shape[1]):
+            for column in range(block.shape[2]):
+                k, j, i = _mapped(index_map, first_slice + plane, row, column)
+                if shifts.size:
+                    a, b, c = _mapped(to_shifts, first_slice + plane, row, column)
+                    a, b, c = _vector_at(shifts, a, b, c)
+                    k, j, i = k + a, j + b, i + c
+                inside = -0.5 <= k <= nk - 0.5 and -0.5 <= j <= nj - 0.5 and -0.5 <= i <= ni - 0.5
+                if bounded and not inside:
+                    block[plane, row, column] = outside
+                elif linear:
+                    total = 0.0
+                    for n in range(len(offsets)):
+                        total += linear_at(
+                            values, k + offsets[n, 0], j + offsets[n, 1], i + offsets[n, 2]
+                        )
+                    block[plane, row, column] = total * share
+                else:
+                    block[plane, row, column] = _nearest_at(values, k, j, i)

@@ -1,0 +1,1 @@
+"""Other programs' formats. Axis order, orientation and units are settled here."""

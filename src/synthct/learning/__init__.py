@@ -1,0 +1,1 @@
+"""Networks, methods, the trainer and the model store. Sees arrays and spacing only."""

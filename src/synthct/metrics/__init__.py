@@ -1,0 +1,1 @@
+"""Scores of an image or a dose against its reference."""

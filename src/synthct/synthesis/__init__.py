@@ -1,0 +1,1 @@
+"""From a scan to a synthetic CT, and from raw pairs to training data."""

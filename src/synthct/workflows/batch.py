@@ -1,0 +1,45 @@
+"""The one batch runner: a bad case is reported and the others finish."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError, SynthctError
+from synthct.core.progress import Progress
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one case of a batch has no result."""
+
+    case: str
+    reason: str
+    exit_status: int
+
+
+def run_batch(
+    cases: Sequence[Case], job: Callable[[Case], Result], *, stage: str, progress: Progress
+) -> tuple[dict[str, Result], list[Failure]]:
+    """Return the result of `job` by case name, and the cases for which it raised an error."""
+    results: dict[str, Result] = {}
+    failures: list[Failure] = []
+    for number, case in enumerate(cases):
+        progress(stage, number / len(cases), case.name)
+        try:
+            if case.problem:
+                raise InputError(case.problem)
+            results[case.name] = job(case)
+        except SynthctError as error:
+            failures.append(Failure(case.name, str(error), error.exit_status))
+        except Exception as error:  # A fault of ours in one case must not cost the others.
+            failures.append(Failure(case.name, f"{type(error).__name__}: {error}", 1))
+    progress(stage, 1.0, "")
+    return results, failures
+
+
+def batch_exit_status(failures: Sequence[Failure]) -> int:
+    """Return 0 if no case failed, else the highest status among those that did."""
+    return max((failure.exit_status for failure in failures), default=0)
