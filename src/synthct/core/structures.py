@@ -1,0 +1,93 @@
+"""Targets and organs, as contours or as masks."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Floats
+from synthct.core.scan import Identity
+from synthct.core.settings import suggestion
+from synthct.core.volume import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Contours:
+    """Closed loops on parallel planes. A point inside an odd number of a plane's loops is inside.
+
+    Attributes:
+        loops_mm: The (x, y, z) of each loop's corners, of the shape (n, 3).
+        slice_step_mm: The usual distance between the planes of the image that they were drawn
+            on, if known. It tells a gap in the structure from a step to the next slice.
+    """
+
+    loops_mm: tuple[Floats, ...]
+    frame_uid: str | None = None
+    slice_step_mm: float | None = None
+
+
+@dataclass(frozen=True)
+class DensityOverride:
+    """A density, relative to water's, that planning uses in place of the CT's."""
+
+    quantity: Literal["mass", "electron"]
+    relative_density: float
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """One named region. `synthct.rasterise` puts it on a grid.
+
+    Attributes:
+        region: Contours, or a boolean mask.
+        kind: DICOM's interpreted type, such as `PTV`, `ORGAN`, `EXTERNAL` or `SUPPORT`; or empty.
+        colour: Red, green and blue, from 0 to 255.
+    """
+
+    name: str
+    region: Contours | Volume
+    kind: str = ""
+    density_override: DensityOverride | None = None
+    colour: tuple[int, ...] | None = None
+
+    @property
+    def frame_uid(self) -> str | None:
+        region = self.region
+        return region.frame_uid if isinstance(region, Contours) else region.grid.frame_uid
+
+
+@dataclass(frozen=True, eq=False)
+class StructureSet:
+    """Structures with distinct names.
+
+    Attributes:
+        name: What messages call it, usually its path.
+        notes: What reading it repaired or left out.
+    """
+
+    structures: tuple[Structure, ...]
+    identity: Identity | None = None
+    name: str = "The structure set"
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, masks: Mapping[str, Volume]) -> "StructureSet":
+        """Wrap boolean masks."""
+        return cls(tuple(Structure(name, mask) for name, mask in masks.items()))
+
+    def named(self, name: str) -> Structure:
+        """Return a structure by its name, in which case, spaces and underscores may differ."""
+        found = [s for s in self.structures if s.name == name] or [
+            s for s in self.structures if name_key(s.name) == name_key(name)
+        ]
+        if len(found) == 1:
+            return found[0]
+        choices = suggestion(name, [s.name for s in found or self.structures])
+        count = "more than one structure" if found else "no structure"
+        raise InputError(f"{self.name} has {count} named '{name}'. {choices}")
+
+
+def name_key(name: str) -> str:
+    """Return what the spellings of one structure name have in common."""
+    return re.sub(r"[\s_]+", "", name).casefold()
