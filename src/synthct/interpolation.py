@@ -53,7 +53,7 @@ def _vector_at(vectors: Array, k: float, j: float, i: float) -> tuple[float, flo
 
 
 @numba.njit(inline="always")
-def _mapped(matrix: Array, k: int, j: int, i: int) -> tuple[float, float, float]:
+def map_index(matrix: Array, k: int, j: int, i: int) -> tuple[float, float, float]:
     return (
         matrix[0, 0] * k + matrix[0, 1] * j + matrix[0, 2] * i + matrix[0, 3],
         matrix[1, 0] * k + matrix[1, 1] * j + matrix[1, 2] * i + matrix[1, 3],
@@ -95,9 +95,9 @@ def fill_slices(
     for plane in range(block.shape[0]):
         for row in range(block.shape[1]):
             for column in range(block.shape[2]):
-                k, j, i = _mapped(index_map, first_slice + plane, row, column)
+                k, j, i = map_index(index_map, first_slice + plane, row, column)
                 if shifts.size:
-                    a, b, c = _mapped(to_shifts, first_slice + plane, row, column)
+                    a, b, c = map_index(to_shifts, first_slice + plane, row, column)
                     a, b, c = _vector_at(shifts, a, b, c)
                     k, j, i = k + a, j + b, i + c
                 inside = -0.5 <= k <= nk - 0.5 and -0.5 <= j <= nj - 0.5 and -0.5 <= i <= ni - 0.5

@@ -1,0 +1,95 @@
+"""How one structure's dose-volume histogram differs between two doses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from synthct.core.grid import Floats
+from synthct.core.results import NOT_IN_JSON
+from synthct.core.structures import Structure
+from synthct.core.volume import Volume
+from synthct.metrics.dvh import Dvh, dvh_at
+from synthct.rasterise import coverage, sample_mask
+from synthct.resample import resample
+
+_CURVE_POINTS = 501
+
+
+@dataclass(frozen=True)
+class DoseDifference:
+    """One statistic under both doses. The percentage is of the prescription."""
+
+    reference_gy: float
+    evaluated_gy: float
+    difference_gy: float
+    difference_percent: float
+
+
+@dataclass(frozen=True, eq=False)
+class DvhCurves:
+    """The share of a structure that gets at least each dose."""
+
+    dose_gy: Floats
+    reference_percent: Floats
+    evaluated_percent: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class DvhDifference:
+    """Evaluated minus reference, at the same points of a structure.
+
+    Attributes:
+        volume_cm3: Of the whole structure.
+        share_not_covered: The part, from 0 to 1, that is left out as a dose grid misses it.
+        statistics: `D98`, `D95`, `D50`, `D2` and `mean`.
+        reference_v95_percent: The share that gets 95% of the prescription.
+    """
+
+    volume_cm3: float
+    share_not_covered: float
+    statistics: Mapping[str, DoseDifference]
+    reference_v95_percent: float
+    evaluated_v95_percent: float
+    curves: DvhCurves = field(metadata=NOT_IN_JSON)
+
+
+def dvh_difference(
+    reference: Volume,
+    evaluated: Volume,
+    structure: Structure,
+    *,
+    prescription_gy: float,
+    include: Volume | None = None,
+) -> DvhDifference | None:
+    """Compare two doses in the structure's frame; None if no point of it can be compared."""
+    whole = sample_mask(structure, step_mm=reference.grid.spacing_mm)
+    covered = whole.array & coverage(reference.grid, whole.grid)
+    if not evaluated.grid.matches(reference.grid):
+        covered &= coverage(evaluated.grid, whole.grid)
+    points = whole.with_array(covered)
+    if include is not None:
+        wanted = resample(include, whole.grid, fill=None, interpolation="nearest")
+        points = whole.with_array(covered & wanted.array)
+    if not points.array.any():
+        return None
+    before, after = dvh_at(reference, points), dvh_at(evaluated, points)
+    statistics = {}
+    for (name, a), b in zip(_statistics(before).items(), _statistics(after).values(), strict=True):
+        statistics[name] = DoseDifference(a, b, b - a, 100 * (b - a) / prescription_gy)
+    top_gy = 1.01 * max(before.dose_gy(0), after.dose_gy(0))
+    dose_gy = np.linspace(0, top_gy, _CURVE_POINTS)
+    count = np.count_nonzero(whole.array)
+    return DvhDifference(
+        volume_cm3=count * before.point_volume_cm3,
+        share_not_covered=1 - np.count_nonzero(covered) / count,
+        statistics=statistics,
+        reference_v95_percent=float(before.volume_percent(0.95 * prescription_gy)),
+        evaluated_v95_percent=float(after.volume_percent(0.95 * prescription_gy)),
+        curves=DvhCurves(dose_gy, before.volume_percent(dose_gy), after.volume_percent(dose_gy)),
+    )
+
+
+def _statistics(histogram: Dvh) -> dict[str, float]:
+    levels = {f"D{percent}": histogram.dose_gy(percent) for percent in (98, 95, 50, 2)}
+    return {**levels, "mean": histogram.mean_gy}

@@ -1,0 +1,115 @@
+"""The gamma index (Low et al., Medical Physics 25:656, 1998)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.parallel import spans, thread_map
+from synthct.core.volume import Array, Volume
+from synthct.rasterise import coverage
+from synthct.resample import resample
+
+MAP_LIMIT = 2.0
+_POINTS_PER_TASK = 20_000
+
+
+@dataclass(frozen=True)
+class GammaCriterion:
+    """How near in dose and place two distributions must be."""
+
+    dose_percent: float
+    distance_mm: float
+
+    def __str__(self) -> str:
+        return f"{self.dose_percent:g}%/{self.distance_mm:g}mm"
+
+
+class GammaAnalysis:
+    """Two doses in one frame, and the reference voxels that are judged.
+
+    The evaluated dose is interpolated on shells a tenth of the distance criterion apart. A dose of
+    one plane is searched in that plane.
+
+    Attributes:
+        points: How many reference voxels are judged.
+        points_not_covered: How many more would be, if the evaluated grid reached them.
+    """
+
+    def __init__(
+        self,
+        reference: Volume,
+        evaluated: Volume,
+        *,
+        normalisation_gy: float,
+        threshold_percent: float = 10.0,
+        mode: Literal["global", "local"] = "global",
+        include: Array | None = None,
+    ) -> None:
+        """Choose the voxels.
+
+        Args:
+            normalisation_gy: What the threshold, and a global dose criterion, are a share of.
+            threshold_percent: Reference voxels below it are not judged.
+            mode: `local` takes the dose criterion as a share of each voxel's reference dose.
+            include: Judge only these reference voxels.
+        """
+        chosen = reference.array >= max(normalisation_gy * threshold_percent / 100, 1e-30)
+        if include is not None:
+            chosen &= include
+        self._judged = chosen & coverage(evaluated.grid, reference.grid)
+        self.points = int(np.count_nonzero(self._judged))
+        self.points_not_covered = int(np.count_nonzero(chosen)) - self.points
+        if not self.points:
+            raise InputError(
+                f"No reference voxel has {threshold_percent:g}% of {normalisation_gy:.4g} Gy and "
+                "lies in the evaluated dose grid, so gamma has nothing to judge. Check the "
+                "prescription, and that the doses belong together."
+            )
+        # One axis order for every input, so that the search points do not depend on the file's.
+        ordered = resample(evaluated, evaluated.grid.reordered(), fill=None)
+        self._evaluated = ordered.with_array(np.ascontiguousarray(ordered.array))
+        self._reference = reference
+        self._where = np.flatnonzero(self._judged)
+        self._doses_gy = reference.array[self._judged].astype(np.float32)
+        self._scale_gy = (
+            self._doses_gy.astype(np.float64)
+            if mode == "local"
+            else np.full(self.points, float(normalisation_gy))
+        )
+
+    def pass_percent(self, criterion: GammaCriterion) -> float:
+        """Return the share of the judged voxels whose gamma is at most 1."""
+        gamma = self._search(criterion, enough=1.0, limit=1.0)
+        return 100 * np.count_nonzero(gamma <= 1) / self.points
+
+    def map(self, criterion: GammaCriterion) -> Volume:
+        """Return gamma on the reference grid: at most `MAP_LIMIT`, and NaN where not judged."""
+        gamma = np.full(self._judged.shape, np.nan, np.float32)
+        gamma[self._judged] = self._search(criterion, enough=0.0, limit=MAP_LIMIT)
+        return self._reference.with_array(np.minimum(gamma, MAP_LIMIT))
+
+    def _search(self, criterion: GammaCriterion, *, enough: float, limit: float) -> Array:
+        from synthct.metrics.gamma_search import search, search_tree  # numba is slow to load.
+
+        grid = self._evaluated.grid
+        tree = search_tree(tuple(size > 1 for size in grid.shape), limit)
+        to_evaluated = np.linalg.inv(grid.affine) @ self._reference.grid.affine
+        voxels_per_distance = criterion.distance_mm / grid.spacing_mm
+
+        def work(part: slice) -> Array:
+            return search(
+                self._evaluated.array,
+                self._where[part],
+                self._judged.shape,
+                to_evaluated,
+                self._doses_gy[part],
+                self._scale_gy[part] * (criterion.dose_percent / 100),
+                voxels_per_distance,
+                tree,
+                enough,
+                limit,
+            )
+
+        return np.concatenate(thread_map(work, spans(self.points, most=_POINTS_PER_TASK)))

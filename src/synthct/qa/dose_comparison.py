@@ -1,0 +1,268 @@
+"""Compare two doses in memory: DVH differences, gamma, the SynthRAD metrics and a verdict."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from synthct.core.dose import Dose
+from synthct.core.errors import InputError
+from synthct.core.frames import FrameLinks, place_in_frame
+from synthct.core.results import NOT_IN_JSON
+from synthct.core.structures import Structure, StructureSet
+from synthct.core.verdict import Check, Verdict, overall, reasons
+from synthct.core.volume import Volume, require_same_grid
+from synthct.metrics.dose_scores import ORGANS_SCORED, dose_mae, dvh_metric
+from synthct.metrics.dvh import dvh
+from synthct.metrics.dvh_difference import DvhDifference, dvh_difference
+from synthct.metrics.gamma import GammaAnalysis, GammaCriterion
+from synthct.qa import dose_checks
+from synthct.qa.dose_tolerances import DEFAULT_TOLERANCES, DoseTolerances
+from synthct.qa.structure_names import find_targets, is_organ, with_aliases
+from synthct.rasterise import coverage, in_frame, rasterise
+from synthct.resample import resample
+
+_USUAL_CRITERIA = (GammaCriterion(1, 1), GammaCriterion(2, 2), GammaCriterion(3, 3))
+# Wide enough for radiosurgery, and narrow enough to catch a fraction's dose given for a course's.
+_MAXIMUM_PER_PRESCRIPTION = (0.6, 2.9)
+
+
+@dataclass(frozen=True)
+class GammaDetails:
+    """How the pass rates were found. See `GammaAnalysis`."""
+
+    mode: str
+    normalisation_gy: float
+    threshold_percent: float
+    points: int
+    points_not_covered: int
+
+
+@dataclass(frozen=True, eq=False)
+class DoseImages:
+    """What pictures of a comparison need, all in the reference's frame."""
+
+    reference: Volume
+    evaluated: Volume
+    structures: Sequence[Structure]
+    analysis: GammaAnalysis
+    criterion: GammaCriterion
+
+    def gamma_map(self) -> Volume:
+        """Compute gamma at the verdict's criterion, which takes longer than a pass rate."""
+        return self.analysis.map(self.criterion)
+
+
+@dataclass(frozen=True, eq=False)
+class DoseComparison:
+    """The evaluated dose against the reference.
+
+    Attributes:
+        gamma: The pass rate in percent, by criterion, such as `1%/1mm`.
+        prescription_gy: What percentages are of; `prescription_source` says where it came from.
+        targets: The structures that are judged as targets; `target` is the hottest of them.
+        target_difference_percent: The difference in any of them that is furthest from 0.
+        dose_mae: SynthRAD's, a fraction. NaN if no voxel reaches 90% of the prescription.
+        dvh_metric: SynthRAD's. NaN without a target.
+        images: None for the cases of a cohort.
+    """
+
+    verdict: Verdict
+    reasons: Sequence[str]
+    gamma: Mapping[str, float]
+    gamma_details: GammaDetails
+    prescription_gy: float
+    prescription_source: str
+    target: str | None
+    targets: Sequence[str]
+    target_difference_percent: float
+    structures: Mapping[str, DvhDifference]
+    dose_mae: float
+    dvh_metric: float
+    checks: Sequence[Check]
+    tolerances: DoseTolerances
+    notes: Sequence[str]
+    images: DoseImages | None = field(metadata=NOT_IN_JSON)
+
+    def without_images(self) -> "DoseComparison":
+        """Return the figures and curves alone, which take little memory."""
+        return replace(self, images=None)
+
+
+def compare_doses(
+    reference: Dose,
+    evaluated: Dose,
+    *,
+    structures: StructureSet | None = None,
+    prescription_gy: float | None = None,
+    target: str | None = None,
+    tolerances: DoseTolerances = DEFAULT_TOLERANCES,
+    links: FrameLinks | None = None,
+    include: Volume | None = None,
+) -> DoseComparison:
+    """Compare two doses, which may be on different grids.
+
+    Args:
+        prescription_gy: Without it, percentages are of the target's median reference dose, or of
+            the reference's maximum if there is no target; and gamma is normalised to the maximum.
+        target: A structure's name. By default every PTV is judged; see `find_targets`.
+        links: Joins the frames of the doses and structures, where they differ.
+        include: On the reference's grid, the voxels that count; by default all.
+    """
+    before, after = reference.volume, _placed(evaluated, reference, links)
+    if include is not None:
+        require_same_grid(**{"reference dose": before, "mask": include})
+    maximum_gy = float(before.array.max())
+    _require_plausible(prescription_gy, maximum_gy, reference.name)
+    placed = _placed_structures(structures, target, before, tolerances, links)
+    targets = find_targets(placed, target)
+    main, median_gy = _hottest(targets, before, placed.name)
+    if prescription_gy:
+        scale_gy, source = prescription_gy, "given"
+    elif main:
+        scale_gy, source = median_gy, f"the median reference dose of {main.name}"
+    else:
+        scale_gy, source = maximum_gy, "the maximum of the reference dose"
+
+    settings = tolerances.gamma
+    analysis = GammaAnalysis(
+        before,
+        after,
+        normalisation_gy=prescription_gy or maximum_gy,
+        threshold_percent=settings.threshold_percent,
+        mode=settings.mode,
+        include=None if include is None else include.array,
+    )
+    decisive = GammaCriterion(settings.dose_percent, settings.distance_mm)
+    rates = {str(c): analysis.pass_percent(c) for c in dict.fromkeys([*_USUAL_CRITERIA, decisive])}
+    attempts = {
+        s.name: dvh_difference(before, after, s, prescription_gy=scale_gy, include=include)
+        for s in placed.structures
+    }
+    found = {name: difference for name, difference in attempts.items() if difference}
+    in_targets = {s.name: found[s.name] for s in targets if s.name in found}
+    organs = [s for s in placed.structures if is_organ(s) and s not in targets and s.name in found]
+    checks = [
+        dose_checks.target_check(in_targets, tolerances),
+        dose_checks.gamma_check(decisive, rates[str(decisive)], tolerances),
+        *dose_checks.organ_checks({s.name: found[s.name] for s in organs}, tolerances),
+        *dose_checks.coverage_checks(analysis, {s.name: attempts[s.name] for s in targets}),
+        *dose_checks.summation_checks((reference, evaluated)),
+    ]
+    notes = [*reference.notes, *evaluated.notes, *placed.notes]
+    notes += [f"{name} has no part in both doses." for name in attempts if name not in found]
+    if main and len(organs) < ORGANS_SCORED:
+        notes.append(f"The DVH metric has {len(organs)} of its {ORGANS_SCORED} organs.")
+    mae, metric = _synthrad_scores(before, after, main, organs, scale_gy, include)
+    return DoseComparison(
+        verdict=overall(checks),
+        reasons=reasons(checks),
+        gamma=rates,
+        gamma_details=GammaDetails(
+            settings.mode,
+            prescription_gy or maximum_gy,
+            settings.threshold_percent,
+            analysis.points,
+            analysis.points_not_covered,
+        ),
+        prescription_gy=scale_gy,
+        prescription_source=source,
+        target=main.name if main else None,
+        targets=list(in_targets),
+        target_difference_percent=(
+            dose_checks.largest_difference(in_targets, tolerances.target_statistics)[0]
+            if in_targets
+            else math.nan
+        ),
+        structures=found,
+        dose_mae=mae,
+        dvh_metric=metric,
+        checks=checks,
+        tolerances=tolerances,
+        notes=list(dict.fromkeys(notes)),
+        images=DoseImages(before, after, placed.structures, analysis, decisive),
+    )
+
+
+def _placed(evaluated: Dose, reference: Dose, links: FrameLinks | None) -> Volume:
+    """Return the evaluated dose in the reference's frame, if the two can be compared."""
+    for ours, theirs in ((reference.units, evaluated.units), (reference.kind, evaluated.kind)):
+        if ours and theirs and ours != theirs:
+            raise InputError(
+                f"{reference.name} holds {ours} dose, but {evaluated.name} holds {theirs} dose. "
+                "Export both in the same way."
+            )
+    for dose in (reference, evaluated):
+        if not np.isfinite(dose.volume.array).all():
+            raise InputError(f"{dose.name} has NaN or infinite voxels. Export it again.")
+    names = (evaluated.name, reference.name)
+    grid = place_in_frame(evaluated.volume.grid, reference.volume.grid, names=names, links=links)
+    return Volume(evaluated.volume.array, grid)
+
+
+def _require_plausible(prescription_gy: float | None, maximum_gy: float, name: str) -> None:
+    if maximum_gy <= 0:
+        raise InputError(f"{name} is zero everywhere. Check the export.")
+    low, high = _MAXIMUM_PER_PRESCRIPTION
+    if prescription_gy is not None and not maximum_gy / high <= prescription_gy <= maximum_gy / low:
+        raise InputError(
+            f"The prescription of {prescription_gy:g} Gy does not fit {name}, whose maximum is "
+            f"{maximum_gy:.4g} Gy. Give it in Gy, for as many fractions as the dose holds."
+        )
+
+
+def _placed_structures(
+    structures: StructureSet | None,
+    target: str | None,
+    reference: Volume,
+    tolerances: DoseTolerances,
+    links: FrameLinks | None,
+) -> StructureSet:
+    if structures is None:
+        if target is not None:
+            raise InputError(f"The target '{target}' needs a structure set. Pass --structures.")
+        return StructureSet(())
+    renamed = with_aliases(structures, tolerances.aliases)
+    placed = (in_frame(s, reference.grid.frame_uid, links=links) for s in renamed.structures)
+    return replace(renamed, structures=tuple(placed))
+
+
+def _hottest(
+    targets: Sequence[Structure], reference: Volume, name: str
+) -> tuple[Structure | None, float]:
+    """Return the target with the highest median dose, and that dose."""
+    if not targets:
+        return None, math.nan
+    histograms = (dvh(reference, target) for target in targets)
+    medians_gy = [h.dose_gy(50) if len(h.doses_gy) else 0.0 for h in histograms]
+    if max(medians_gy) <= 0:
+        raise InputError(
+            f"The target {targets[0].name} of {name} lies outside the reference dose. "
+            "Check that they belong together, or choose another with --target."
+        )
+    return targets[int(np.argmax(medians_gy))], max(medians_gy)
+
+
+def _synthrad_scores(
+    reference: Volume,
+    evaluated: Volume,
+    target: Structure | None,
+    organs: Sequence[Structure],
+    prescription_gy: float,
+    include: Volume | None,
+) -> tuple[float, float]:
+    """Return the dose MAE and the DVH metric, over the reference voxels that both doses cover."""
+    grid = reference.grid
+    used = coverage(evaluated.grid, grid) & (True if include is None else include.array)
+    before, after = reference.array[used], resample(evaluated, grid, fill=None).array[used]
+    mae = dose_mae(before, after, prescription_gy=prescription_gy)
+    if target is None:
+        return mae, math.nan
+    return mae, dvh_metric(
+        before,
+        after,
+        target=rasterise(target, grid).array[used],
+        organs=(rasterise(organ, grid).array[used] for organ in organs),
+        prescription_gy=prescription_gy,
+    )
