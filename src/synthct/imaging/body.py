@@ -1,0 +1,176 @@
+"""The patient's outline, from one scan alone. In doubt, a voxel counts as body."""
+
+import numpy as np
+from scipy import ndimage
+
+from synthct.core.errors import InputError
+from synthct.core.hounsfield import AIR_HU, MIN_HU
+from synthct.core.scan import Modality, Scan
+from synthct.core.volume import Array, Volume
+from synthct.imaging.field_of_view import field_of_view
+from synthct.imaging.morphology import axial, dilate, erode, fill_holes, on_axes_of
+
+_BLOCK_MM = 3.0
+_NARROWEST_AIR_MM = 12.0  # Dark gaps thinner than this may be cortical bone on an MR.
+_SMALLEST_PART_MM3 = 1000.0
+_SKIN_SHARE = 0.15  # Of the brightest MR signal nearby.
+_SOLID = 0.45  # Of the density of water.
+_THICKEST_RAIL_MM2 = 600.0
+
+
+def body_mask(scan: Scan, *, modality: Modality) -> Volume:
+    """Return True inside the patient: gas, lung and bone included, the couch left out.
+
+    Shapes are judged on blocks of about 3 mm, and only the skin at full resolution.
+
+    Raises:
+        InputError: If the scan shows no body.
+    """
+    channels = [axial(channel) for channel in scan.channels.values()]
+    grid = channels[0].grid
+    values = sum((c.array.astype(np.float32) for c in channels[1:]), start=channels[0].array)
+    factors = np.maximum(np.round(_BLOCK_MM / grid.spacing_mm[1:]), 1).astype(int)
+    block_mm = grid.spacing_mm * [1, *factors]
+    blocks = np.stack([_pooled(plane, factors) for plane in values])
+    if not np.isfinite(blocks).all():
+        raise InputError(f"{scan.name} has NaN or infinite voxels. Export it again.")
+    known = field_of_view(scan, modality=modality) if modality == "CBCT" else scan.field_of_view
+    measured = None if known is None else axial(known).array
+
+    if modality == "MR":
+        if factors.prod() < 4:
+            blocks = ndimage.uniform_filter(blocks, (1, 3, 3))
+        threshold = _mr_threshold(values, blocks, factors)
+        tissue = _without_specks(blocks > threshold, block_mm)
+        limits = (np.maximum(threshold, _SKIN_SHARE * _brightest_near(plane)) for plane in blocks)
+    else:
+        air, water = (AIR_HU, 0.0) if modality == "CT" else grey_scale(blocks)
+        density = (blocks - air) / max(water - air, 1e-12)
+        gains = np.array([_gain(plane) if modality == "CBCT" else 1 for plane in density])
+        tissue = _without_couch(density / gains.astype(np.float32)[:, None, None], block_mm)
+        limits = (np.float32(air + _SOLID * gain * (water - air)) for gain in gains)
+    if not tissue.any():
+        raise InputError(
+            f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."
+        )
+    seen = True if measured is None else measured[:, :: factors[0], :: factors[1]]
+    body = ~_outside(~tissue, seen, block_mm)
+
+    result = np.empty(grid.shape, bool)
+    for index, (plane, limit) in enumerate(zip(values, limits, strict=True)):
+        result[index] = _with_fine_skin(plane, body[index], limit, factors)
+    if measured is not None:
+        result &= measured
+    return on_axes_of(Volume(result, grid), scan.grid)
+
+
+def grey_scale(values: Array) -> tuple[float, float]:
+    """Return the values of air and of soft tissue in a CBCT, whatever its scale."""
+    sample = values.ravel()[:: 1 + values.size // 200_000 | 1]
+    air = float(np.percentile(sample, 0.5))
+    if air < MIN_HU and np.percentile(sample, 99) > AIR_HU / 2:
+        air = MIN_HU  # The rest is padding.
+    water = float(np.percentile(sample[sample >= max(sample.mean(), air)], 75))
+    for _ in range(3):
+        water = float(np.median(sample[sample >= min((air + water) / 2, water)]))
+    return air, water
+
+
+def _pooled(plane: Array, factors: Array) -> Array:
+    """Return the means of blocks of pixels; the last ones repeat the edge."""
+    extra = -np.array(plane.shape) % factors
+    plane = np.pad(plane, [(0, extra[0]), (0, extra[1])], mode="edge").astype(np.float32)
+    rows = sum(plane[start :: factors[0]] for start in range(factors[0]))
+    total = sum(np.asarray(rows)[:, start :: factors[1]] for start in range(factors[1]))
+    return np.asarray(total / float(factors.prod()))
+
+
+def _mr_threshold(values: Array, blocks: Array, factors: Array) -> float:
+    """Return the valley after the background's peak, so that dim tissue stays above it."""
+    every = slice(None, None, 1 + len(blocks) // 16)
+    floor = min(float(blocks[every].min()), 0.0)
+    sample = blocks[every] - floor
+    top = float(np.percentile(sample[sample >= min(sample.mean(), sample.max())], 95))
+    if top <= 0:
+        return floor
+    # One bin is half a percent of bright tissue. Zeros are padding, not background.
+    counts = np.histogram(sample[sample > 0], bins=60, range=(0, 0.3 * top))[0]
+    counts = ndimage.gaussian_filter1d(counts.astype(float), 1.0)
+    peaks = (counts[:-1] >= counts[1:]) & (counts[:-1] > 0.3 * counts.max())
+    peak = int(peaks.argmax())
+    level = (peak + 0.5) * top / 200
+    dark = np.abs(sample - level) < 0.3 * level
+    pixels = values[every, :: factors[0], :: factors[1]].astype(np.float32)
+    steps = np.abs(np.diff(pixels, axis=2))[dark[..., 1:] & dark[..., :-1]]
+    # A crop may hold no air. Background is about as rough as it is bright; dark muscle is not.
+    if peak > 4 and not (len(steps) and np.median(steps) > 0.1 * level):
+        return floor + min(0.05 * top, 0.5 * level)
+    first, last = max(peak, 8), max(round(2.5 * peak), 18)
+    return floor + (first + int(counts[first:last].argmin()) + 0.5) * top / 200
+
+
+def _without_specks(tissue: Array, block_mm: Array) -> Array:
+    core = erode(tissue)
+    labels, _ = ndimage.label(dilate(core, 6, within=tissue))
+    keep = np.bincount(labels.ravel()) * block_mm.prod() >= _SMALLEST_PART_MM3
+    keep[0] = False
+    return np.asarray(keep.take(labels))
+
+
+def _gain(density: Array) -> float:
+    """Return how dim a slice is; the cone's end slices are."""
+    tissue = density[density > 0.25]
+    return float(np.clip(np.percentile(tissue, 70), 0.55, 1.0)) if len(tissue) else 1.0
+
+
+def _without_couch(density: Array, block_mm: Array) -> Array:
+    """Drop thin shells, and small parts that are not soft tissue or are the same in every slice."""
+    solid = density > _SOLID
+    core = erode(solid, 2 if block_mm[1] < 3.5 else 1)
+    labels, _ = ndimage.label(core)
+    slices = np.count_nonzero(core.any(axis=(1, 2)))
+    constant = np.broadcast_to(core.sum(axis=0) > 0.8 * slices, core.shape)
+    parts = labels[core]
+    sizes = np.bincount(parts, minlength=1)
+    soft = np.bincount(parts, np.abs(density[core] - 1) < 0.3, minlength=1) > 0.6 * sizes
+    rail = np.bincount(parts, constant[core], minlength=1) > 0.5 * sizes
+    rail &= sizes * block_mm[1:].prod() < _THICKEST_RAIL_MM2 * slices
+    keep = (sizes > 0.1 * sizes.max()) | (soft & ~rail)
+    return dilate(keep.take(labels), 4, within=solid)
+
+
+def _outside(dark: Array, seen: Array | bool, block_mm: Array) -> Array:
+    """Return the air round the patient, but not cavities that the image's edge cuts open."""
+    radius = max(round(_NARROWEST_AIR_MM / 2 / block_mm[1]), 1)
+    wide = ~fill_holes(~erode(dark, radius))
+    empty = dark.all(axis=(1, 2), keepdims=True)
+    labels, count = ndimage.label(wide & seen & ~empty)
+    flanked = _between(~dark, axis=1) | _between(~dark, axis=2)
+    sizes = np.bincount(labels.ravel())
+    is_air = np.bincount(labels[flanked], minlength=count + 1) < 0.65 * sizes
+    is_air[0] = False
+    air = is_air.take(labels) | empty | (wide & np.logical_not(seen))
+    return dilate(air, radius + 1, within=dark)
+
+
+def _between(mask: Array, *, axis: int) -> Array:
+    """True from the first to the last true voxel of each line along `axis`."""
+    size = mask.shape[axis]
+    at = np.arange(size, dtype=np.int16).reshape([-1 if n == axis else 1 for n in range(3)])
+    after_last = (mask * (at + 1)).max(axis=axis, keepdims=True)
+    first = size - (mask * (size - at)).max(axis=axis, keepdims=True)
+    return np.asarray((at >= first) & (at < after_last))
+
+
+def _brightest_near(plane: Array) -> Array:
+    padded = np.pad(plane, 1, mode="edge")
+    rows = np.maximum(np.maximum(padded[:-2], padded[2:]), padded[1:-1])
+    return np.asarray(np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1]))
+
+
+def _with_fine_skin(plane: Array, body: Array, limit: Array, factors: Array) -> Array:
+    """Decide pixel by pixel in the blocks on either side of the outline."""
+    limit = np.where(erode(body), -np.inf, np.where(dilate(body), limit, np.inf))
+    limit = limit.repeat(factors[1], axis=1).repeat(factors[0], axis=0)
+    inside = plane > limit[: plane.shape[0], : plane.shape[1]]
+    return erode(dilate(dilate(erode(inside))))

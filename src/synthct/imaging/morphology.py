@@ -1,0 +1,47 @@
+"""Morphology within each slice. Shifted boolean arrays are many times faster than scipy's."""
+
+import numpy as np
+from scipy import ndimage
+
+from synthct.core.grid import Grid
+from synthct.core.volume import Array, Volume
+from synthct.resample import resample
+
+
+def on_axes_of(volume: Volume, grid: Grid) -> Volume:
+    """Return the same voxels on `grid`, which only swaps and flips the volume's axes."""
+    return resample(volume, grid, fill=None, interpolation="nearest")
+
+
+def axial(volume: Volume) -> Volume:
+    """Return the same voxels with the slices as near axial as swapping axes can make them."""
+    return on_axes_of(volume, volume.grid.reordered())
+
+
+def dilate(mask: Array, steps: int = 1, *, within: Array | None = None) -> Array:
+    """Grow by an octagon of this radius in voxels, moving only through `within` if given."""
+    for step in range(steps):
+        grown = mask.copy()
+        grown[..., 1:] |= mask[..., :-1]
+        grown[..., :-1] |= mask[..., 1:]
+        source = grown.copy() if step % 2 else mask
+        grown[..., 1:, :] |= source[..., :-1, :]
+        grown[..., :-1, :] |= source[..., 1:, :]
+        mask = grown if within is None else mask | (grown & within)
+    return mask
+
+
+def erode(mask: Array, steps: int = 1) -> Array:
+    """Shrink by an octagon of this radius in voxels. The edge of the array does not eat in."""
+    return ~dilate(~mask, steps)
+
+
+def fill_holes(mask: Array) -> Array:
+    """Fill what each slice encloses."""
+    in_plane = np.zeros((3, 3, 3), bool)
+    in_plane[1] = ndimage.generate_binary_structure(2, 1)
+    labels, count = ndimage.label(~mask, in_plane)
+    filled = np.ones(count + 1, bool)
+    filled[labels[:, [0, -1]]] = filled[labels[:, :, [0, -1]]] = False
+    filled[0] = True
+    return filled.take(labels)

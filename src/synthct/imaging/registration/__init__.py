@@ -1,0 +1,91 @@
+"""Rigid, then deformable registration of one patient's scans."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Floats
+from synthct.core.verdict import Check
+from synthct.core.volume import Volume, require_same_grid
+from synthct.imaging.registration.checks import registration_checks
+from synthct.imaging.registration.deformable import deform
+from synthct.imaging.registration.pyramid import Subject, build_pyramid
+from synthct.imaging.registration.rigid import align_rigidly
+from synthct.resample import Warp
+
+__all__ = ["Registration", "register"]
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    """Where each point of the fixed image lies in the moving one.
+
+    Attributes:
+        warp: For `resample(moving, fixed.grid, warp=...)`.
+        checks: Overlap, outline and anatomy match; folding, volume change and displacement.
+    """
+
+    warp: Warp
+    checks: tuple[Check, ...]
+
+    @property
+    def rigid(self) -> Floats:
+        """The rigid part alone: 4 x 4, from fixed points to moving points."""
+        return self.warp.matrix
+
+
+def register(
+    fixed: Volume,
+    moving: Volume,
+    *,
+    fixed_mask: Volume,
+    moving_mask: Volume,
+    fixed_field_of_view: Volume | None = None,
+    moving_field_of_view: Volume | None = None,
+    same_contrast: bool = False,
+    deformable: bool = True,
+    initial: Floats | None = None,
+    stiffness: float = 1.0,
+    method: Literal["synthct", "synthrad"] = "synthct",
+) -> Registration:
+    """Align `moving` with `fixed` where both have data. The result is deterministic.
+
+    Args:
+        fixed: The image that stays, such as today's MR or CBCT.
+        moving: The image to lay over it, such as the CT.
+        fixed_mask: The body in `fixed`.
+        moving_mask: The body in `moving`.
+        fixed_field_of_view: Where `fixed` has data; by default everywhere.
+        moving_field_of_view: Likewise for `moving`.
+        same_contrast: Both show density (CT, CBCT or sCT), on whatever scale and shading.
+            They are then matched by local correlation rather than mutual information.
+        deformable: False stops after the rigid stage.
+        initial: A 4 x 4 matrix from fixed to moving points to start from. Without one, the
+            coordinates as given compete with a search over all offsets.
+        stiffness: Above 1 gives a smoother deformation.
+        method: `synthrad` deforms with elastix and the SynthRAD2025 challenge's settings.
+    """
+    subjects = (
+        _subject(fixed, fixed_mask, fixed_field_of_view, "fixed"),
+        _subject(moving, moving_mask, moving_field_of_view, "moving"),
+    )
+    levels = build_pyramid(*subjects, same_contrast=same_contrast)
+    warp = Warp(align_rigidly(levels, initial))
+    if deformable and method == "synthct":
+        warp = deform(levels, warp.matrix, stiffness=stiffness)
+    elif deformable:
+        from synthct.imaging.registration.elastix import deform_as_synthrad
+
+        warp = deform_as_synthrad(*subjects, warp.matrix)
+    return Registration(warp, registration_checks(levels[1], warp))
+
+
+def _subject(image: Volume, body: Volume, measured: Volume | None, role: str) -> Subject:
+    require_same_grid(image=image, mask=body, field_of_view=measured or body)
+    if not body.array.any():
+        raise InputError(f"No body was found in the {role} image. Check that it shows a patient.")
+    if not np.isfinite([image.array.min(), image.array.max()]).all():
+        raise InputError(f"The {role} image has NaN or infinite voxels. Export it again.")
+    return Subject(image, body, measured)

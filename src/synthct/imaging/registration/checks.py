@@ -1,0 +1,111 @@
+"""Whether a registration can be trusted."""
+
+import numpy as np
+
+from synthct.core.grid import Grid
+from synthct.core.verdict import Check, Status
+from synthct.core.volume import Array, Volume
+from synthct.imaging.registration.pyramid import Level
+from synthct.resample import Warp, resample
+
+# Each pair of limits: where a review is asked for, and where the case fails.
+_OVERLAP = (0.5, 0.2)
+_OUTLINE_DICE = (0.93, 0.85)
+_AGREEMENT = (0.2, 0.1)
+_VOLUME_CHANGE = (2.0, 3.0)
+_DISPLACEMENT_MM = (25.0, 40.0)
+
+
+def registration_checks(level: Level, warp: Warp) -> tuple[Check, ...]:
+    """Judge overlap, alignment and, if there is one, the deformation."""
+    body = level.region & (level.fixed.body.array > 0.5)
+    shared = level.shared(warp)
+    share = float((shared & body).sum() / max(body.sum(), 1))
+    overlap = Check(
+        "overlap",
+        _at_least(share, _OVERLAP),
+        f"After alignment the other scan covers {share:.0%} of the body.",
+    )
+    if overlap.status == "fail":
+        return (overlap,)
+    checks = (overlap, _outline(level, warp, shared), _anatomy(level, warp))
+    return checks + deformation_checks(warp, Volume(shared & body, level.grid))
+
+
+def deformation_checks(warp: Warp, body: Volume) -> tuple[Check, ...]:
+    """Look for folding, and for more change of volume or position than a patient shows."""
+    grid = warp.displacement_grid
+    if warp.displacement_mm is None or grid is None:
+        return ()
+    indices = np.argwhere(resample(body, grid, fill=0).array)
+    if not len(indices):
+        return (Check("deformation", "fail", "The deformation does not reach the body."),)
+    ratios = volume_ratios(warp.displacement_mm, grid)[tuple(indices.T)]
+    x, y, z = map(float, grid.points_mm(indices[ratios.argmin()]))
+    if ratios.min() <= 0:
+        message = f"The deformation folds {(ratios <= 0).mean():.2%} of the body over itself."
+        return (Check("folding", "fail", message, (x, y, z)),)
+    low, high = np.percentile(ratios, [1, 99])
+    change = float(max(1 / low, high))
+    moved_mm = float(
+        np.percentile(np.linalg.norm(warp.displacement_mm[tuple(indices.T)], axis=1), 95)
+    )
+    return (
+        Check("folding", "pass", f"Nothing folds; the least Jacobian is {ratios.min():.2f}."),
+        Check(
+            "volume change",
+            _at_most(change, _VOLUME_CHANGE),
+            f"The deformation scales volumes by {low:.2f} to {high:.2f} (1st to 99th percentile).",
+            (x, y, z),
+        ),
+        Check(
+            "displacement",
+            _at_most(moved_mm, _DISPLACEMENT_MM),
+            f"The deformation moves 5% of the body by {moved_mm:.1f} mm or more.",
+        ),
+    )
+
+
+def volume_ratios(displacement_mm: Array, grid: Grid) -> Array:
+    """Return the Jacobian determinant of `p + displacement(p)` at each voxel."""
+    a, b, c = (
+        np.gradient(displacement_mm, axis=axis) + grid.affine[:3, axis].astype(np.float32)
+        for axis in range(3)
+    )
+    return np.asarray((np.cross(a, b) * c).sum(axis=-1) / np.linalg.det(grid.affine[:3, :3]))
+
+
+def _outline(level: Level, warp: Warp, shared: Array) -> Check:
+    fixed = shared & (level.fixed.body.array > 0.5)
+    moving = shared & (resample(level.moving.body, level.grid, fill=0, warp=warp).array > 0.5)
+    dice = float(2 * (fixed & moving).sum() / (fixed.sum() + moving.sum()))
+    message = f"After alignment the two body outlines agree with a Dice of {dice:.2f}."
+    return Check("outline match", _at_least(dice, _OUTLINE_DICE), message)
+
+
+def _anatomy(level: Level, warp: Warp) -> Check:
+    """Compare edge directions inside the body, which neither contrast nor the optimiser favours."""
+    moved = resample(level.moving.image, level.grid, fill=None, warp=warp).array
+    inside = level.shared(warp) & (level.fixed.body.array > 0.99)
+    first, second = (
+        np.stack([slope[inside] for slope in np.gradient(image, *level.grid.spacing_mm)])
+        for image in (level.fixed.image.array, moved)
+    )
+    # Unrelated edges give what the images' overall grain does; the same edges give the most.
+    matched = float(((first * second).sum(axis=0) ** 2).sum())
+    strength = (first**2).sum(axis=0) * (second**2).sum(axis=0)
+    other = np.roll(second, second.shape[1] // 3, axis=1)
+    chance = float(((first * other).sum(axis=0) ** 2).sum()) / max(
+        float(((first**2).sum(axis=0) * (other**2).sum(axis=0)).sum()), 1e-30
+    )
+    agreement = (matched / max(float(strength.sum()), 1e-30) - chance) / max(1 - chance, 1e-6)
+    message = f"After alignment the edges inside the body agree by {agreement:.2f} (0 to 1)."
+    return Check("anatomy match", _at_least(agreement, _AGREEMENT), message)
+
+
+def _at_least(value: float, limits: tuple[float, float]) -> Status:
+    return "pass" if value >= limits[0] else "review" if value >= limits[1] else "fail"
+
+
+def _at_most(value: float, limits: tuple[float, float]) -> Status:
+    return _at_least(-value, (-limits[0], -limits[1]))

@@ -1,0 +1,116 @@
+"""Smooth deformation, as a sum of cosine waves.
+
+In that basis the bending and stretching energies are diagonal. So they also precondition the
+optimiser, which then needs a few dozen steps, and a finer level only adds shorter waves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from synthct.core.grid import Floats, Grid
+from synthct.core.volume import Array
+from synthct.imaging.registration.kernels import sample_with_slopes
+from synthct.imaging.registration.pyramid import Level
+from synthct.imaging.smoothing import along_axes
+from synthct.resample import Warp
+
+_BENDING_MM2 = 60.0
+_STRETCHING = 0.3
+_HALF_WAVE_STEPS = (3.0, 4.0, 6.0)
+_EVALUATIONS = (60, 50, 30)
+_MARGIN_MM = 15.0  # Cosines are flat at their ends, which must therefore lie outside the image.
+_FIELD_STEP_MM = 4.0
+_CURVATURE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """A displacement field over the box of `grid`; `amplitudes_mm` is (xyz, waves per axis...)."""
+
+    grid: Grid
+    amplitudes_mm: Array
+
+    @property
+    def extent_mm(self) -> Floats:
+        return self.grid.spacing_mm * self.grid.shape
+
+    def bases(self, grid: Grid) -> list[Array]:
+        """Return each axis's waves, of mean square 1, on a grid with the same directions."""
+        to_own = np.linalg.inv(self.grid.affine) @ grid.affine
+        bases = []
+        for axis, count in enumerate(self.amplitudes_mm.shape[1:]):
+            indices = to_own[axis, axis] * np.arange(grid.shape[axis]) + to_own[axis, 3]
+            phases = np.pi * np.outer((indices + 0.5) / self.grid.shape[axis], np.arange(count))
+            bases.append((np.cos(phases) * np.sqrt(1 + (np.arange(count) > 0))).astype(np.float32))
+        return bases
+
+    def squared_wavenumbers(self) -> Array:
+        orders = np.indices(self.amplitudes_mm.shape[1:]).T
+        return np.asarray(((np.pi * orders / self.extent_mm) ** 2).sum(axis=-1).T)
+
+    def down_to(self, half_wave_mm: float) -> Waves:
+        """Return the same field with room for waves as short as this."""
+        counts = np.ceil(self.extent_mm / half_wave_mm).astype(int) + 1
+        extra = np.maximum(counts - self.amplitudes_mm.shape[1:], 0)
+        padding = [(0, 0), *((0, count) for count in extra)]
+        return replace(self, amplitudes_mm=np.pad(self.amplitudes_mm, padding))
+
+    def warp(self, rigid: Floats) -> Warp:
+        field = along_axes(self.bases(self.grid), self.amplitudes_mm.astype(np.float32))
+        return Warp(rigid, np.ascontiguousarray(np.moveaxis(field, 0, -1)), self.grid)
+
+
+def deform(levels: Sequence[Level], rigid: Floats, *, stiffness: float) -> Warp:
+    """Return the warp that best trades similarity against smoothness, from coarse to fine."""
+    box = levels[-1].grid.enclosing(min(_FIELD_STEP_MM, 2 * levels[-1].step_mm))
+    margin = int(np.ceil(_MARGIN_MM / box.spacing_mm[0]))
+    grid = Grid.from_axes(
+        np.add(box.shape, 2 * margin),
+        spacing_mm=box.spacing_mm,
+        origin_mm=box.points_mm([-margin] * 3),
+        directions=box.directions,
+        frame_uid=box.frame_uid,
+    )
+    waves = Waves(grid, np.zeros((3, 1, 1, 1)))
+    for level, steps, evaluations in zip(levels, _HALF_WAVE_STEPS, _EVALUATIONS, strict=True):
+        waves = _fit(level, waves.down_to(steps * level.step_mm), rigid, stiffness, evaluations)
+    return waves.warp(rigid)
+
+
+def _fit(level: Level, start: Waves, rigid: Floats, stiffness: float, evaluations: int) -> Waves:
+    points = level.points(start.warp(rigid))
+    if points is None:
+        return start
+    to_moving = np.linalg.inv(level.moving.image.grid.affine) @ rigid
+    axes = to_moving[:3, :3]
+    at_rest = (axes @ points.positions_mm + to_moving[:3, 3:]).astype(np.float32)
+    bases = start.bases(level.grid)
+    transposed = [np.ascontiguousarray(basis.T) for basis in bases]
+    # Both terms are per volume of tissue, so their balance does not depend on the empty space.
+    emptiness = start.extent_mm.prod() / (len(points.flat) * level.grid.voxel_volume_mm3)
+    squared = start.squared_wavenumbers()
+    energy = stiffness * emptiness * (_BENDING_MM2 * squared**2 + _STRETCHING * squared)
+    units = 1 / np.sqrt(2 * energy + _CURVATURE * 10 / level.step_mm**2)
+    forces = np.zeros((3, level.region.size), np.float32)
+
+    def cost(parameters: Floats) -> tuple[float, Floats]:
+        amplitudes = parameters.reshape(start.amplitudes_mm.shape) * units
+        field = along_axes(bases, np.tensordot(axes, amplitudes, 1).astype(np.float32))
+        indices = field.reshape(3, -1).take(points.flat, axis=1) + at_rest
+        values, slopes = sample_with_slopes(level.moving.image.array, indices)
+        similarity, by_value = points.similarity(values)
+        for force, slope in zip(forces, slopes, strict=True):
+            force[points.flat] = slope * by_value
+        pull = np.tensordot(axes.T, along_axes(transposed, forces.reshape(field.shape)), 1)
+        gradient = (2 * energy * amplitudes - pull) * units
+        return float((energy * amplitudes**2).sum()) - similarity, gradient.ravel()
+
+    options = {"maxfun": evaluations, "ftol": 1e-5, "gtol": 0.0, "maxcor": 6}
+    first = (start.amplitudes_mm / units).ravel()
+    best = minimize(cost, first, jac=True, method="L-BFGS-B", options=options)
+    return replace(start, amplitudes_mm=best.x.reshape(start.amplitudes_mm.shape) * units)

@@ -1,0 +1,148 @@
+"""The two images at several resolutions, and the points at which they are compared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synthct.core.grid import Grid, bounding_box
+from synthct.core.volume import Array, Volume
+from synthct.imaging.registration.similarity import (
+    Similarity,
+    local_correlation,
+    mutual_information,
+)
+from synthct.imaging.smoothing import smooth
+from synthct.resample import Warp, resample
+
+FEWEST_POINTS = 50
+_FINEST_MM = 1.6
+_MOST_POINTS = 700_000
+_RIM_MM = 8.0
+_SIGMA_PER_STEP = 0.4
+_MOVING_STEP_SHARE = 0.65  # Oversampled, or interpolation would favour certain sub-voxel shifts.
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """An image, its body and where it has data (None: everywhere), on one grid."""
+
+    image: Volume
+    body: Volume
+    measured: Volume | None
+
+    def around_body(self, margin_mm: float) -> Subject:
+        margin = np.ceil(margin_mm / self.image.grid.spacing_mm).astype(int)
+        box = bounding_box(self.body.array, margin=list(margin))
+        measured = self.measured and self.measured.crop(box)
+        return Subject(self.image.crop(box), self.body.crop(box), measured)
+
+    def blurred(self, sigma_mm: float, step_mm: Array | float) -> Subject:
+        """Return a smoothed copy with these steps, in which both masks are fractions."""
+        extent_mm = self.image.grid.spacing_mm * self.image.grid.shape
+        counts = np.maximum(np.round(extent_mm / step_mm), 2)
+        grid = self.image.grid.enclosing(extent_mm / counts)
+        weight = None if self.measured is None else self.measured.array
+        return Subject(
+            smooth(self.image, sigma_mm, onto=grid, weight=weight),
+            smooth(self.body, sigma_mm, onto=grid),
+            self.measured and smooth(self.measured, sigma_mm, onto=grid),
+        )
+
+    def has_data(self) -> Volume:
+        shape = self.image.grid.shape
+        return self.image.with_array(
+            np.ones(shape, bool) if self.measured is None else self.measured.array > 0.7
+        )
+
+    def region(self) -> Array:
+        """The measured part of the body, and a rim of air that shows where the skin is."""
+        return np.asarray((smooth(self.body, _RIM_MM).array > 0.16) & self.has_data().array)
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Voxels of a level's fixed image at which both images have data."""
+
+    flat: Array
+    positions_mm: Array
+    similarity: Similarity
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """Both images at one resolution, with values of about 0 to 1."""
+
+    step_mm: float
+    fixed: Subject
+    moving: Subject
+    region: Array
+    same_contrast: bool
+
+    @property
+    def grid(self) -> Grid:
+        return self.fixed.image.grid
+
+    def shared(self, warp: Warp) -> Array:
+        """Return the part of the region that `warp` takes to the moving image's data."""
+        reached = resample(self.moving.has_data(), self.grid, fill=0, warp=warp)
+        return np.asarray(self.region & reached.array)
+
+    def points(self, warp: Warp) -> Points | None:
+        """Return the shared voxels, or None if there are too few to compare."""
+        flat = np.flatnonzero(self.shared(warp))
+        if len(flat) < FEWEST_POINTS:
+            return None
+        indices = np.stack(np.unravel_index(flat, self.grid.shape))
+        measure = local_correlation if self.same_contrast else mutual_information
+        similarity = measure(self.fixed.image.array.take(flat), indices)
+        return Points(flat, self.grid.points_mm(indices.T).T, similarity)
+
+
+def build_pyramid(fixed: Subject, moving: Subject, *, same_contrast: bool) -> list[Level]:
+    """Return three levels, coarsest first. The finest is as fine as a budget of points allows."""
+    fixed, moving = fixed.around_body(2 * _RIM_MM), moving.around_body(4 * _RIM_MM)
+    body_mm3 = np.count_nonzero(fixed.body.array) * fixed.image.grid.voxel_volume_mm3
+    native_mm = fixed.image.grid.spacing_mm
+    finest_mm = max(_FINEST_MM, float(native_mm.min()))
+    while body_mm3 / np.maximum(native_mm, finest_mm).prod() > _MOST_POINTS:
+        finest_mm *= 1.05
+    moving_native_mm = moving.image.grid.spacing_mm
+    levels = []
+    for step_mm in (finest_mm, 2 * finest_mm, 4 * finest_mm):
+        sigma_mm = _SIGMA_PER_STEP * step_mm
+        fixed = fixed.blurred(sigma_mm, np.maximum(native_mm, step_mm))
+        moving = moving.blurred(
+            sigma_mm, _MOVING_STEP_SHARE * np.maximum(moving_native_mm, step_mm)
+        )
+        region = fixed.region()
+        scaled = (
+            _scaled(fixed, region, equalise=not same_contrast),
+            _scaled(moving, moving.region(), equalise=not same_contrast),
+        )
+        levels.append(Level(step_mm, *scaled, region, same_contrast))
+    return levels[::-1]
+
+
+def equalised(values: Array, sample: Array) -> Array:
+    """Map values to 0 to 1, halfway between linearly and by their rank in `sample`.
+
+    Ranks separate fat from muscle in a CT; the linear half keeps rare tissue, such as bone, apart.
+    """
+    ranks = np.linspace(0.002, 0.998, 33)
+    knots = np.quantile(sample, ranks)
+    linear = (knots - knots[0]) / max(knots[-1] - knots[0], 1e-12)
+    return np.asarray(np.interp(values, knots, (ranks + linear) / 2), dtype=np.float32)
+
+
+def _scaled(subject: Subject, region: Array, *, equalise: bool) -> Subject:
+    values = subject.image.array
+    sample = values[region] if region.any() else values.ravel()
+    sample = sample[:: 1 + len(sample) // 100_000]
+    if equalise:
+        values = equalised(values, sample)
+    else:
+        low, high = map(float, np.percentile(sample, [1, 99]))
+        values = (values - low) / max(high - low, 1e-12)
+    return Subject(subject.image.with_array(values), subject.body, subject.measured)

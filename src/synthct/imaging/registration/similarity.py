@@ -1,0 +1,68 @@
+"""How alike two images are at a set of points. Both measures are local, so shading does no harm.
+
+Each is built from the fixed values and their lattice indices. Called with the moving values, it
+returns the similarity and its derivative by each of them.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from synthct.core.volume import Array
+from synthct.imaging.registration.kernels import (
+    BINS,
+    block_sums,
+    histogram_slopes,
+    joint_histograms,
+)
+
+Similarity: TypeAlias = Callable[[Array], tuple[float, Array]]
+
+_HISTOGRAM_BLOCK_VOXELS = 28
+_CORRELATION_BLOCK_VOXELS = 6
+_TINY = 1e-9
+
+
+def mutual_information(fixed: Array, indices: Array) -> Similarity:
+    """Mutual information within large blocks, in nats, for values from 0 to 1."""
+    blocks, count = _blocks(indices, _HISTOGRAM_BLOCK_VOXELS)
+    rows = blocks * BINS + np.minimum(fixed * BINS, BINS - 1).astype(np.int32)
+
+    def measure(moving: Array) -> tuple[float, Array]:
+        joint = joint_histograms(rows, moving, count * BINS).reshape(count, BINS, BINS) + _TINY
+        by_fixed, by_moving = joint.sum(axis=2, keepdims=True), joint.sum(axis=1, keepdims=True)
+        expected = by_fixed * by_moving / by_fixed.sum(axis=1, keepdims=True)
+        worth = np.log(joint / expected) / len(fixed)
+        return float((joint * worth).sum()), histogram_slopes(rows, moving, worth.reshape(-1, BINS))
+
+    return measure
+
+
+def local_correlation(fixed: Array, indices: Array) -> Similarity:
+    """Mean correlation within small blocks, for values near 0 to 1. Flat blocks count for less."""
+    blocks, count = _blocks(indices, _CORRELATION_BLOCK_VOXELS)
+    sizes = np.bincount(blocks, minlength=count) + _TINY
+    centred = (fixed - (np.bincount(blocks, fixed, count) / sizes)[blocks]).astype(np.float32)
+    fixed_variance = np.bincount(blocks, centred**2, count) / sizes
+    floor = float(np.percentile(fixed_variance[sizes > 2], 25)) + 1e-5 if sizes.max() > 2 else 1.0
+
+    def measure(moving: Array) -> tuple[float, Array]:
+        mean, square, covariance = block_sums(blocks, centred, moving, count) / sizes
+        variance = square - mean**2 + floor
+        scale = 1 / np.sqrt((fixed_variance + floor) * variance) / len(fixed)
+        pull = scale * covariance / variance
+        factors = np.stack([scale, pull, pull * mean]).astype(np.float32).take(blocks, axis=1)
+        slopes = factors[0] * centred - factors[1] * moving + factors[2]
+        return float((scale * covariance * sizes).sum()), slopes
+
+    return measure
+
+
+def _blocks(indices: Array, side: int) -> tuple[Array, int]:
+    """Number equal blocks of about `side` voxels, given the (3, n) indices of the points."""
+    indices = indices - indices.min(axis=1, keepdims=True)
+    extent = indices.max(axis=1, keepdims=True) + 1
+    counts = np.maximum(np.round(extent / side), 1).astype(int)
+    blocks = np.ravel_multi_index(tuple(indices * counts // extent), tuple(counts[:, 0]))
+    return blocks.astype(np.int32), int(counts.prod())

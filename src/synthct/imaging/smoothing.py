@@ -1,0 +1,56 @@
+"""Separable filters as matrix products, which smooth and change the voxel size in one step."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from synthct.core.grid import Grid
+from synthct.core.volume import Array, Volume
+
+_NEGLIGIBLE = 1e-6
+
+
+def along_axes(matrices: Sequence[Array], array: Array) -> Array:
+    """Multiply the last three axes of `array` by one (new size, old size) matrix each."""
+    slices, rows, columns = matrices
+    *lead, depth, height, width = array.shape
+    array = (array.reshape(-1, width) @ columns.T).reshape(*lead, depth, height, -1)
+    array = (rows @ array).reshape(*lead, depth, -1)
+    return np.asarray(slices @ array).reshape(*lead, len(slices), len(rows), len(columns))
+
+
+def smooth(
+    volume: Volume, sigma_mm: ArrayLike, *, onto: Grid | None = None, weight: Array | None = None
+) -> Volume:
+    """Return the Gaussian-weighted mean round each voxel, in float32.
+
+    Args:
+        volume: What to smooth.
+        sigma_mm: One width, or one for each array axis. At least half a voxel is used.
+        onto: A grid with the same axis directions; by default the volume's own.
+        weight: How much each voxel counts. Where none near counts, the result is the overall mean.
+    """
+    grid = onto or volume.grid
+    to_source = np.linalg.inv(volume.grid.affine) @ grid.affine
+    sigmas = np.maximum(np.asarray(sigma_mm) / volume.grid.spacing_mm, 0.5)
+    matrices = [
+        _gaussian_rows(to_source[axis, axis] * np.arange(new) + to_source[axis, 3], old, sigma)
+        for axis, (new, old, sigma) in enumerate(
+            zip(grid.shape, volume.grid.shape, sigmas, strict=True)
+        )
+    ]
+    values = volume.array.astype(np.float32, copy=False)
+    if weight is None:
+        return Volume(along_axes(matrices, values), grid)
+    total = along_axes(matrices, values * weight.astype(np.float32, copy=False))
+    share = along_axes(matrices, weight.astype(np.float32, copy=False))
+    mean = float(total.sum()) / max(float(share.sum()), _NEGLIGIBLE)
+    return Volume((total + _NEGLIGIBLE * mean) / (share + _NEGLIGIBLE), grid)
+
+
+def _gaussian_rows(centres: Array, size: int, sigma: float) -> Array:
+    offsets = np.arange(size) - np.clip(centres, 0, size - 1)[:, None]
+    rows = np.exp(-0.5 * (offsets / sigma) ** 2)
+    rows[rows < _NEGLIGIBLE] = 0.0  # Subnormal products are very slow.
+    return np.asarray(rows / rows.sum(axis=1, keepdims=True), dtype=np.float32)
