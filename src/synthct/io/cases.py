@@ -1,0 +1,241 @@
+"""Find the cases of a cohort: patient folders, a SynthRAD tree or a CSV."""
+
+import difflib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.scan import SOLE_CHANNEL, Modality
+from synthct.io.channels import channel_name, plain_word
+from synthct.io.folders import is_litter, list_folder
+from synthct.io.formats.image_file import image_suffix
+from synthct.io.tables import read_csv
+
+_SOURCES: dict[str, Modality] = {"mr": "MR", "cbct": "CBCT"}
+_COMPANIONS = ("ct", "mask", "sct", "registration", "structures", "plan", "dose")
+_SYNONYMS = {
+    "mri": "mr",
+    "reg": "registration",
+    "rtstruct": "structures",
+    "ct_rtstruct": "structures",
+    "rtplan": "plan",
+    "rtdose": "dose",
+    "case": "name",
+    "case_id": "name",
+    "id": "name",
+    "patient_id": "patient",
+}
+_LABELS = ("name", "patient", "region", "problem")
+_CHANNEL = re.compile(r"mri?_(?!(?:mask|body|seg|label|rtstruct|structures|date|series))(.+)")
+_SYNTHRAD_NAME = re.compile(r"[12](AB|HN|TH|B|P)[A-E]\d{3}")
+_SYNTHRAD_2023_REGIONS = {"B": "brain", "P": "pelvis"}
+_DEEPEST = 4
+_EXPECTED = "mr, cbct or ct (a DICOM folder, or a NIfTI, MHA or NRRD file)"
+
+
+def is_cohort(path: Path) -> bool:
+    """Say whether `path` is a CSV or holds patients' folders, rather than one scan or patient."""
+    if not path.is_dir():
+        return path.suffix.lower() in (".csv", ".tsv")
+    return any(files and folder != path for folder, files in _patient_folders(path, _DEEPEST))
+
+
+def find_cases(path: Path, *, modality: Modality | None = None) -> list[Case]:
+    """List the cases in a CSV, a folder of patients' folders or one patient's folder.
+
+    No image is read. A case that is listed wrongly gets a `problem`, and the others are usable.
+
+    Args:
+        path: The CSV or folder.
+        modality: Which source to take from a case that has both an MR and a CBCT.
+    """
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if path.is_dir():
+        return _folder_cases(path, modality)
+    if not is_cohort(path):
+        raise InputError(
+            f"{path} is not a list of cases. Pass a folder with one folder per patient, or a CSV."
+        )
+    return _table_cases(path, modality)
+
+
+def case_in_folder(folder: Path, *, modality: Modality | None = None) -> Case:
+    """Return what one patient's folder holds, going by the names in it."""
+    return _case(folder.resolve().name, _named_entries(folder), modality)
+
+
+def safe_name(text: str) -> str:
+    """Return text that can be a file's name on every system."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text)[:100].strip(". ") or "case"
+    return f"{name}_" if re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name, re.I) else name
+
+
+def _role(text: str) -> str | None:
+    """Return what a file or column of this name holds, such as `ct` or `mr_water`."""
+    word = _SYNONYMS.get(plain_word(text), plain_word(text))
+    if channel := _CHANNEL.fullmatch(word):
+        return f"mr_{channel_name(channel[1])}"
+    return word if word in (*_SOURCES, *_COMPANIONS) else None
+
+
+def _case(name: str, files: Iterable[tuple[str, Path]], modality: Modality | None) -> Case:
+    by_role: dict[str, list[Path]] = defaultdict(list)
+    for role, path in files:
+        by_role[role].append(path)
+    problems = [
+        f"Both {paths[0]} and {paths[1]} could be the {role}. Remove or rename one."
+        for role, paths in by_role.items()
+        if len(paths) > 1
+    ]
+    found = {role: paths[0] for role, paths in by_role.items()}
+    channels = {role[3:]: path for role, path in found.items() if role.startswith("mr_")}
+    sources: dict[Modality | None, dict[str, Path]] = {"MR": channels} if channels else {}
+    sources |= {kind: {SOLE_CHANNEL: found[r]} for r, kind in _SOURCES.items() if r in found}
+    if modality not in sources:
+        modality = next(iter(sources), None)
+        if len(sources) > 1:
+            problems.append(f"{name} has both an MR and a CBCT. List it with one of them in a CSV.")
+    companions: dict[str, Any] = {role: found.get(role) for role in _COMPANIONS}
+    synthrad = _SYNTHRAD_NAME.fullmatch(name)
+    return Case(
+        safe_name(name),
+        sources.get(modality, {}),
+        modality,
+        patient=name,
+        region=_SYNTHRAD_2023_REGIONS.get(synthrad[1], synthrad[1]) if synthrad else None,
+        problem=" ".join(problems) or None,
+        **companions,
+    )
+
+
+def _named_entries(folder: Path) -> list[tuple[str, Path]]:
+    files = []
+    for entry in list_folder(folder):
+        path = Path(entry)
+        suffix = "" if entry.is_dir() else image_suffix(path) or path.suffix.lower()
+        readable = suffix in ("", ".dcm") or image_suffix(path)
+        role = _role(entry.name[: len(entry.name) - len(suffix)]) if readable else None
+        # Slices such as MR.1.2.840.dcm, and patients such as MR_001, are not channels.
+        numbered = role and role.startswith("mr_") and (suffix == ".dcm" or role[3].isdigit())
+        if role and not numbered:
+            files.append((role, path))
+    return files
+
+
+def _patient_folders(folder: Path, depth: int) -> Iterator[tuple[Path, list[tuple[str, Path]]]]:
+    """Yield each patient's folder and its files, and those beside them that hold none."""
+    files = _named_entries(folder)
+    if any(role in ("ct", *_SOURCES) or role.startswith("mr_") for role, _ in files):
+        yield folder, files
+        return
+    children = [Path(entry) for entry in list_folder(folder) if entry.is_dir()] if depth else []
+    below = [
+        found
+        for child in children
+        if child.name.lower() not in ("overview", "overviews") and not is_litter(child.name)
+        for found in _patient_folders(child, depth - 1)
+    ]
+    if any(files for _, files in below):
+        yield from below
+    else:
+        yield folder, files if any(role == "sct" for role, _ in files) else []
+
+
+def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
+    folders = list(_patient_folders(root, _DEEPEST))
+    if not any(files for _, files in folders):
+        raise InputError(
+            f"{root} holds no cases. Each patient needs a folder that holds {_EXPECTED}. "
+            "For unsorted DICOM files, make a list with `synthct inspect FOLDER --cases cases.csv`."
+        )
+    counts = Counter(folder.name.casefold() for folder, _ in folders)
+    cases = []
+    for folder, files in folders:
+        case = _case(folder.name if folder != root else root.resolve().name, files, modality)
+        if counts[folder.name.casefold()] > 1:  # Such as patient/visit.
+            name = safe_name("_".join(folder.relative_to(root).parts))
+            case = replace(case, name=name, patient=folder.parent.name)
+        if not files:
+            case = replace(case, problem=f"{folder} holds nothing named {_EXPECTED}.")
+        cases.append(case)
+    _require_distinct_names(cases, root)
+    return cases
+
+
+def _table_cases(path: Path, modality: Modality | None) -> list[Case]:
+    rows = read_csv(
+        path, is_column=lambda cell: _role(cell) in (*_SOURCES, "ct", "sct", "mr_water")
+    )
+    if len(rows) < 2:
+        raise InputError(
+            f"{path} lists no cases. It needs a header such as `name,mr,ct`, and a row per case."
+        )
+    (_, header), *body = rows.items()
+    columns = [_column(cell, path) for cell in header]
+    if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
+        raise InputError(f"{path} has two columns for '{repeated[0]}'. Remove one.")
+    cases = []
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line} has more cells than the header. "
+                "Put quotes round a path that holds a comma."
+            )
+        row = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
+        cases.append(_row_case(row, path, line, modality))
+    if "name" not in columns:  # One patient may have several rows.
+        counts = Counter(case.name for case in cases)
+        cases = [
+            replace(case, name=f"{case.name}_{number}") if counts[case.name] > 1 else case
+            for number, case in enumerate(cases, 1)
+        ]
+    _require_distinct_names(cases, path)
+    return cases
+
+
+def _column(cell: str, table: Path) -> str | None:
+    """Return what a column holds, or None for one of the user's own."""
+    word = re.sub(r"_(path|file|folder|dir)$", "", plain_word(cell))
+    if name := _role(word) or next((n for n in _LABELS if n == _SYNONYMS.get(word, word)), None):
+        return name
+    if close := difflib.get_close_matches(word, (*_SOURCES, *_COMPANIONS, "patient"), 1, 0.75):
+        raise InputError(
+            f"{table} has the column '{cell}'. Did you mean '{close[0]}'? If not, give it a name "
+            "less like that one."
+        )
+    return None
+
+
+def _row_case(row: dict[str, str], table: Path, line: int, modality: Modality | None) -> Case:
+    files = [
+        (role, table.parent / Path(cell.strip('"').replace("\\", "/")).expanduser())
+        for role, cell in row.items()
+        if role not in _LABELS
+    ]
+    case = _case(row.get("name") or row.get("patient") or f"line_{line}", files, modality)
+    problems = [row.get("problem"), case.problem]
+    problems += [
+        f"{path} does not exist; paths start from the folder of the CSV."
+        for _, path in files
+        if not path.exists()
+    ]
+    problem = " ".join(filter(None, problems)) if files else "It names no image."
+    return replace(
+        case,
+        patient=row.get("patient", case.patient),
+        region=row.get("region", case.region),
+        problem=f"{table}, line {line}: {problem}" if problem else None,
+    )
+
+
+def _require_distinct_names(cases: list[Case], where: Path) -> None:
+    # Windows and macOS would put `a` and `A` in one output folder.
+    name, count = Counter(case.name.casefold() for case in cases).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{where} has {count} cases named '{name}'. Give each its own name.")

@@ -1,0 +1,1 @@
+"""DICOM images: finding, stacking and writing them."""

@@ -1,0 +1,82 @@
+"""What a header says about how a scan was made."""
+
+import re
+
+from pydicom.dataset import Dataset
+
+from synthct.core.scan import Acquisition, Modality
+from synthct.io.dicom.files import items, number, text
+from synthct.io.dicom.frames import echo_time_ms, frame_views
+
+SYNTHESIZING_EQUIPMENT = "109100"
+# DICOM calls a cone-beam scan `CT`, so only the names of the device and the series tell.
+_CONE_BEAM = re.compile(
+    r"cbct|cone.?beam|on-board imager|patient verification|\bxvi\b|\bpva\b|hypersight"
+    r"|truebeam|halcyon|\bethos\b|trilogy|clinac",
+    re.I,
+)
+_SYNTHETIC = re.compile(r"(?<![a-z])sct(?![a-z])|synthetic|pseudo.?ct|mrcat|virtual.?ct", re.I)
+_DEFORMED = re.compile(r"deform|warp|(?<![a-z])(dir|dct|def.?ct|ct.?def)(?![a-z])", re.I)
+
+
+def read_acquisition(header: Dataset) -> Acquisition:
+    """Return the facts of a series, from one of its files."""
+    view = frame_views(header)[0]
+    return Acquisition(
+        modality=_modality(header),
+        patient_position=text(header, "PatientPosition").upper() or None,
+        body_part=text(header, "BodyPartExamined") or None,
+        manufacturer=text(header, "Manufacturer") or None,
+        scanner_model=text(header, "ManufacturerModelName") or None,
+        kvp=number(view, "KVP") or None,
+        field_strength_tesla=number(header, "MagneticFieldStrength") or None,
+        scanning_sequence=text(header, "ScanningSequence")
+        or text(header, "EchoPulseSequence")
+        or None,
+        repetition_time_ms=number(view, "RepetitionTime"),
+        echo_time_ms=echo_time_ms(view),
+        distortion_corrected=_distortion_corrected(header),
+        is_synthetic=_is_synthetic(header),
+    )
+
+
+def is_deformed(header: Dataset) -> bool:
+    """Say whether a series describes itself as the result of a deformable registration."""
+    described = _texts(header, "SeriesDescription", "DerivationDescription", "ImageComments")
+    return bool(_DEFORMED.search(described))
+
+
+def _texts(header: Dataset, *keywords: str) -> str:
+    return " ".join(text(header, keyword) for keyword in keywords)
+
+
+def _modality(header: Dataset) -> Modality | None:
+    stated = text(header, "Modality").upper()
+    if stated != "CT":
+        return "MR" if stated == "MR" else "CBCT" if stated == "CBCT" else None
+    if _is_synthetic(header) or is_deformed(header):
+        return "CT"
+    names = _texts(header, "ManufacturerModelName", "SeriesDescription", "ImageType")
+    return "CBCT" if _CONE_BEAM.search(names) else "CT"
+
+
+def _is_synthetic(header: Dataset) -> bool:
+    purposes = [
+        text(code, "CodeValue")
+        for device in items(header, "ContributingEquipmentSequence")
+        for code in items(device, "PurposeOfReferenceCodeSequence")
+    ]
+    described = _texts(header, "SeriesDescription", "ImageComments", "ImageType")
+    return (
+        text(header, "SyntheticData") == "YES"
+        or SYNTHESIZING_EQUIPMENT in purposes
+        or (text(header, "Modality") == "CT" and bool(_SYNTHETIC.search(described)))
+    )
+
+
+def _distortion_corrected(header: Dataset) -> bool | None:
+    """Siemens says so in ImageType; other vendors use private attributes."""
+    terms = set(text(header, "ImageType").split("\\"))
+    if terms & {"DIS2D", "DIS3D"}:
+        return True
+    return False if "ND" in terms else None

@@ -1,0 +1,32 @@
+"""How a site wants its synthetic CTs labelled and encoded."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from synthct.core.settings import Settings
+
+# Printable ASCII without the backslash, which every DICOM character set holds.
+_PLAIN = r"^[ -\[\]-~]*$"
+_Name = Annotated[str, Field(min_length=1, max_length=64, pattern=_PLAIN)]
+
+
+class Equipment(Settings):
+    """The device that an sCT claims to come from.
+
+    A planning system may pick its HU-to-density table by these names, so they never come from
+    the scanner and do not change between versions.
+
+    Attributes:
+        kvp: Overrides the tube voltage of the model's training CTs.
+        synthetic_data_attribute: Whether to write (0008,001C), which old receivers do not know.
+        implicit_vr: Write implicit rather than explicit VR little endian.
+    """
+
+    manufacturer: _Name = "synthct"
+    model_name: _Name = "synthct"
+    station_name: Annotated[str, Field(max_length=16, pattern=_PLAIN)] = "SYNTHCT"
+    serial_number: _Name = "1"
+    kvp: Annotated[float, Field(gt=0)] | None = None
+    synthetic_data_attribute: bool = True
+    implicit_vr: bool = False

@@ -1,0 +1,151 @@
+"""Open any DICOM file, and read its values without tripping over malformed ones."""
+
+import contextlib
+import functools
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pydicom
+from pydicom import uid
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
+
+from synthct.core.errors import InputError
+
+# pydicom warns of every over-long or oddly spelt value, which real exports are full of.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
+
+UNDEFINED_LENGTH = 0xFFFFFFFF
+_DEFERRED_BYTES = 4096
+# Without a preamble, a file starts with its file meta or with group 0008, in either byte order.
+_FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+_SYNTAXES: dict[Any, uid.UID] = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+_tag = functools.cache(Tag)
+
+
+class NotDicomError(InputError):
+    """The file is of another kind, as opposed to damaged."""
+
+
+def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
+    """Read a DICOM file, with or without preamble and file meta, in any character set.
+
+    Args:
+        path: The file.
+        pixels: If false, long values such as the pixels are read only when they are used.
+
+    Raises:
+        InputError: If the file is missing, not DICOM, damaged or cut short.
+    """
+    with refusing_damage(path), path.open("rb") as file:
+        start = file.read(132)
+        declared = start[128:] == b"DICM"
+        if not declared and start[:2] not in _FIRST_GROUPS:
+            raise _not_dicom(path)
+        size = file.seek(0, 2)
+        file.seek(0)
+        dataset = pydicom.dcmread(file, force=True, defer_size=None if pixels else _DEFERRED_BYTES)
+        if not text(dataset, "SOPClassUID") and "DirectoryRecordSequence" not in dataset:
+            if not declared:
+                raise _not_dicom(path)
+            raise ValueError("it has no SOP Class UID, as when it is cut short")
+        syntax = text(dataset.file_meta, "TransferSyntaxUID")
+        if syntax in ("", uid.ExplicitVRLittleEndian):  # Some say explicit and are implicit.
+            actual = _SYNTAXES[dataset.original_encoding]
+            if actual != syntax:
+                dataset.file_meta.TransferSyntaxUID = actual
+        if syntax != uid.DeflatedExplicitVRLittleEndian:
+            _require_whole(dataset, size)
+    return dataset
+
+
+@contextlib.contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Turn whatever pydicom raises on a malformed file into an error that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{path} cannot be read: {error.strerror}. Check it.") from error
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise InputError(f"{path} is damaged: {cause}. Export it again.") from error
+
+
+def value(dataset: Dataset, keyword: str) -> Any:
+    """Return an attribute's value, or None if it is absent or malformed."""
+    try:
+        return dataset[_tag(keyword)].value
+    except Exception:  # pydicom parses on first use, and raises errors of many kinds.
+        return None
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """Return an attribute as text, with backslashes between values; empty if it is absent."""
+    raw = raw_bytes(dataset, keyword)
+    if raw is not None and raw.isascii() and b"\x1b" not in raw:
+        return raw.decode().strip("\0 ")  # Ten times as fast as pydicom's conversion.
+    found = value(dataset, keyword)
+    if isinstance(found, MultiValue | list):
+        return "\\".join(map(str, found))
+    return "" if found is None else str(found).strip()
+
+
+def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
+    """Return a DS or IS attribute's numbers; empty if it is absent or one is not finite."""
+    try:
+        found = tuple(map(float, text(dataset, keyword).split("\\")))
+    except ValueError:
+        return ()
+    return found if all(map(math.isfinite, found)) else ()
+
+
+def number(dataset: Dataset, keyword: str) -> float | None:
+    """Return a DS or IS attribute's first number, or None."""
+    return next(iter(numbers(dataset, keyword)), None)
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """Return a sequence's items; none if it is absent or malformed."""
+    found = value(dataset, keyword) if _tag(keyword) in dataset else None
+    return list(found) if isinstance(found, pydicom.Sequence) else []
+
+
+def raw_element(dataset: Dataset, keyword: str) -> RawDataElement | None:
+    """Return an attribute as it is in the file, unless it is absent or has been converted."""
+    tag: BaseTag = _tag(keyword)
+    element = dataset.get_item(tag, keep_deferred=True)
+    return element if isinstance(element, RawDataElement) else None
+
+
+def raw_bytes(dataset: Dataset, keyword: str) -> bytes | None:
+    """Return an attribute's bytes: empty if it is absent, None if they are not at hand."""
+    element = dataset.get_item(_tag(keyword), keep_deferred=True)
+    if element is None:
+        return b""
+    return element.value if isinstance(element, RawDataElement) else None
+
+
+def _not_dicom(path: Path) -> NotDicomError:
+    return NotDicomError(f"{path} is not a DICOM file. Check the path.")
+
+
+def _require_whole(dataset: Dataset, size: int) -> None:
+    """pydicom returns what there is of a file that is cut short."""
+    last = next(reversed(dataset.values()))  # type: ignore[call-overload]
+    known_length = isinstance(last, RawDataElement) and last.length != UNDEFINED_LENGTH
+    # Bytes after the pixels are junk that some archives append.
+    if known_length and last.value_tell + last.length > size:
+        whole_pixels = "PixelData" in dataset and last.tag != _tag("PixelData")
+        if not whole_pixels:
+            raise ValueError("it is cut short")

@@ -1,0 +1,179 @@
+"""The facts about one image plane, from a classic file or a frame of an enhanced one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pydicom import uid
+from pydicom.dataset import Dataset
+
+from synthct.io.dicom.files import items, number, numbers, raw_bytes, raw_element, text, value
+
+# The functional groups of an enhanced file that hold what a classic file has at its top level.
+_GROUPS = (
+    "PlanePositionSequence",
+    "PlaneOrientationSequence",
+    "PixelMeasuresSequence",
+    "PixelValueTransformationSequence",
+    "FrameContentSequence",
+    "MREchoSequence",
+    "MRTimingAndRelatedParametersSequence",
+    "MRImageFrameTypeSequence",
+    "CTImageFrameTypeSequence",
+    "CTXRayDetailsSequence",
+)
+_PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+
+
+class Contrast(NamedTuple):
+    """What tells frames at one position apart, in the order in which it is tried."""
+
+    image_type: str
+    echo: float | None
+    component: str
+    time: float | None
+    acquisition: float | None
+    stack: str
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    """How a file stores its pixels.
+
+    Attributes:
+        plain_span: The offset and length of uncompressed little-endian pixels; else None.
+        padding: The lowest and highest stored value that means "outside the field of view".
+    """
+
+    path: Path
+    sop_class_uid: str
+    sop_uid: str
+    frame_count: int
+    shape: tuple[int, int]
+    bits_allocated: int
+    bits_stored: int
+    signed: bool
+    plain_span: tuple[int, int] | None
+    padding: tuple[int, int] | None
+    lossy: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One plane. Geometry that the header lacks is an empty tuple.
+
+    Attributes:
+        index: Its place in its file.
+        cosines: The direction along a row, then down a column.
+        pixel_spacing_mm: Between rows, then between columns.
+        rescale: Slope and intercept, if the header has both.
+    """
+
+    file: ImageFile
+    index: int
+    position_mm: tuple[float, ...]
+    cosines: tuple[float, ...]
+    pixel_spacing_mm: tuple[float, ...]
+    thickness_mm: float | None
+    rescale: tuple[float, float] | None
+    contrast: Contrast
+
+    @property
+    def has_geometry(self) -> bool:
+        return (len(self.position_mm), len(self.cosines), len(self.pixel_spacing_mm)) == (3, 6, 2)
+
+
+def read_frames(dataset: Dataset, path: Path) -> list[Frame]:
+    """Return the frames of an image file, or raise ValueError if its header is malformed."""
+    file = _image_file(dataset, path)
+    views = frame_views(dataset)
+    if len(views) != file.frame_count:
+        raise ValueError(f"it has {file.frame_count} frames, but positions for {len(views)}")
+    return [_frame(view, file, index) for index, view in enumerate(views)]
+
+
+def frame_views(dataset: Dataset) -> list[Dataset]:
+    """Return each frame's attributes at one level: its own, else shared, else the file's."""
+    per_frame = items(dataset, "PerFrameFunctionalGroupsSequence")
+    if not per_frame:
+        return [dataset]
+    common = dict(dataset.items())
+    for shared in items(dataset, "SharedFunctionalGroupsSequence"):
+        common |= _group_attributes(shared)
+    return [Dataset(common | _group_attributes(groups)) for groups in per_frame]
+
+
+def echo_time_ms(view: Dataset) -> float | None:
+    """Return the echo time of a classic or an enhanced frame."""
+    return _binary_number(view, "EffectiveEchoTime") or number(view, "EchoTime")
+
+
+def _group_attributes(groups: Dataset) -> dict:  # type: ignore[type-arg]
+    found = [item for name in _GROUPS for item in items(groups, name)]
+    return {tag: element for item in found for tag, element in item.items()}
+
+
+def _binary_number(view: Dataset, keyword: str) -> float | None:
+    found = value(view, keyword) if raw_bytes(view, keyword) != b"" else None
+    return found if isinstance(found, int | float) else None
+
+
+def _frame(view: Dataset, file: ImageFile, index: int) -> Frame:
+    slope, intercept = number(view, "RescaleSlope"), number(view, "RescaleIntercept")
+    if slope == 0 or (slope is None and text(view, "RescaleSlope")):
+        raise ValueError(f"its RescaleSlope is '{text(view, 'RescaleSlope')}'")
+    contrast = Contrast(
+        image_type=text(view, "FrameType") or text(view, "ImageType"),
+        echo=echo_time_ms(view) or number(view, "EchoNumbers"),
+        component=text(view, "ComplexImageComponent"),
+        time=_binary_number(view, "TemporalPositionIndex")
+        or number(view, "TemporalPositionIdentifier"),
+        acquisition=number(view, "AcquisitionNumber"),
+        stack=text(view, "StackID"),
+    )
+    return Frame(
+        file,
+        index,
+        position_mm=numbers(view, "ImagePositionPatient"),
+        cosines=numbers(view, "ImageOrientationPatient"),
+        pixel_spacing_mm=numbers(view, "PixelSpacing"),
+        thickness_mm=number(view, "SliceThickness"),
+        rescale=None if slope is None or intercept is None else (slope, intercept),
+        contrast=contrast,
+    )
+
+
+def _short(dataset: Dataset, keyword: str) -> int:
+    """Return a required 16-bit attribute, as unsigned."""
+    element = raw_element(dataset, keyword)
+    if element and element.value and element.length == 2:
+        return int.from_bytes(element.value, "little" if element.is_little_endian else "big")
+    found = value(dataset, keyword)
+    if not isinstance(found, int):
+        raise ValueError(f"it has no {keyword}")
+    return found % 2**16
+
+
+def _image_file(dataset: Dataset, path: Path) -> ImageFile:
+    if "PixelData" not in dataset:
+        raise ValueError("it has no pixels, as when it is cut short")
+    pixels = raw_element(dataset, "PixelData")
+    plain = text(dataset.file_meta, "TransferSyntaxUID") in _PLAIN_SYNTAXES
+    signed = _short(dataset, "PixelRepresentation") == 1
+    # Writers often get the sign of these two wrong, so only their bits are trusted.
+    keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
+    padding = [_short(dataset, keyword) for keyword in keywords if raw_bytes(dataset, keyword)]
+    padding = [bits - 2**16 if signed and bits >= 2**15 else bits for bits in padding]
+    return ImageFile(
+        path,
+        sop_class_uid=text(dataset, "SOPClassUID"),
+        sop_uid=text(dataset, "SOPInstanceUID"),
+        frame_count=int(number(dataset, "NumberOfFrames") or 1),
+        shape=(_short(dataset, "Rows"), _short(dataset, "Columns")),
+        bits_allocated=_short(dataset, "BitsAllocated"),
+        bits_stored=_short(dataset, "BitsStored"),
+        signed=signed,
+        plain_span=(pixels.value_tell, pixels.length) if pixels and plain else None,
+        padding=(min(padding), max(padding)) if padding else None,
+        lossy=text(dataset, "LossyImageCompression") == "01",
+    )

@@ -1,0 +1,136 @@
+"""Carry a patient and study over to a derived DICOM object."""
+
+import copy
+from dataclasses import dataclass
+
+from pydicom import config
+from pydicom.charset import python_encoding
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement
+from pydicom.dataset import Dataset
+from pydicom.uid import generate_uid
+from pydicom.valuerep import validate_value
+
+from synthct.core.scan import Identity
+from synthct.io.dicom.files import items, raw_bytes, text
+from synthct.io.dicom.frames import Frame
+
+# Type 2 attributes: present even when they are empty.
+_NAMES = ("PatientName", "PatientID", "ReferringPhysicianName")
+_CHECKED = ("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "AccessionNumber")
+_OPTIONAL = (
+    "IssuerOfPatientID",
+    "StudyDescription",
+    "PatientIdentityRemoved",
+    "DeidentificationMethod",
+    "LongitudinalTemporalInformationModified",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What `Identity.attributes` holds: one header of a series, and where its frames are."""
+
+    header: Dataset
+    frames: tuple[Frame, ...] = ()
+
+
+def read_identity(header: Dataset, frames: tuple[Frame, ...] = ()) -> Identity:
+    """Return whose object this is, in the form that `copy_identity` takes."""
+    shown = copy.deepcopy(header)  # Decoding a name discards its bytes.
+    return Identity(
+        patient_name=text(shown, "PatientName"),
+        patient_id=text(shown, "PatientID"),
+        birth_date=text(shown, "PatientBirthDate"),
+        study_uid=text(shown, "StudyInstanceUID") or new_uid(),
+        series_uid=text(shown, "SeriesInstanceUID"),
+        attributes=Source(header, frames),
+    )
+
+
+def source_of(identity: Identity) -> Source:
+    """Return the header behind an identity; one that a user typed gets a header of its own."""
+    if isinstance(identity.attributes, Source):
+        return identity.attributes
+    header = Dataset()
+    put(header, "PatientName", identity.patient_name)
+    put(header, "PatientID", identity.patient_id)
+    put(header, "PatientBirthDate", identity.birth_date)
+    if not (identity.patient_name + identity.patient_id).isascii():
+        header.SpecificCharacterSet = "ISO_IR 192"
+    return Source(header)
+
+
+def copy_identity(identity: Identity, target: Dataset) -> None:
+    """Give `target` the Patient and General Study modules, and the source's character set.
+
+    Names and IDs keep their bytes. A malformed date, time, sex or accession number is left
+    empty, and an over-long study ID is cut, since a receiver may refuse the object for them.
+    Other text that goes into `target` must be ASCII.
+    """
+    header = source_of(identity).header
+    for keyword in (*_NAMES, *(k for k in _OPTIONAL if raw_bytes(header, k) != b"")):
+        copy_text(header, target, keyword)
+    for keyword in _CHECKED:
+        put(target, keyword, valid_text(header, keyword))
+    if target.PatientSex not in ("M", "F", "O"):
+        target.PatientSex = ""
+    study_id = text(header, "StudyID") if raw_bytes(header, "StudyID") is None else None
+    put(target, "StudyID", (study_id or raw_bytes(header, "StudyID") or "")[:16])
+    put(target, "StudyInstanceUID", identity.study_uid or new_uid())
+    if methods := items(header, "DeidentificationMethodCodeSequence"):
+        target.DeidentificationMethodCodeSequence = [_code_copy(item) for item in methods]
+    elif target.get("PatientIdentityRemoved") == "YES" and "DeidentificationMethod" not in target:
+        target.DeidentificationMethod = "Not stated in the source"
+    if character_set := _character_set(header):
+        target.SpecificCharacterSet = character_set
+
+
+def copy_text(source: Dataset, target: Dataset, keyword: str) -> None:
+    """Copy a text attribute byte for byte; an absent one becomes empty."""
+    raw = raw_bytes(source, keyword)
+    if raw is None or raw.isascii():
+        put(target, keyword, text(source, keyword) if raw is None else raw.decode().rstrip("\0 "))
+    else:
+        put(target, keyword, raw.rstrip(b"\0 "))
+
+
+def valid_text(source: Dataset, keyword: str) -> str:
+    """Return an ASCII attribute, or nothing if it breaks the rules of its value representation."""
+    kind = dictionary_VR(keyword)
+    found = text(source, keyword)
+    found = found.replace({"DA": ".", "TM": ":"}[kind], "") if kind in ("DA", "TM") else found
+    try:
+        validate_value(kind, found, config.RAISE)
+    except ValueError:
+        return ""
+    return found if found.isascii() else ""
+
+
+def put(target: Dataset, keyword: str, content: str | bytes) -> None:
+    """Set an attribute to a source's value, which may break the standard's rules."""
+    kind = dictionary_VR(keyword)
+    target.add(DataElement(keyword, kind, content, validation_mode=config.IGNORE))
+
+
+def new_uid() -> str:
+    """Return a fresh UID of the `2.25.` form."""
+    return str(generate_uid(prefix=None))
+
+
+def _code_copy(item: Dataset) -> Dataset:
+    code = Dataset()
+    for keyword in ("CodeValue", "CodingSchemeDesignator", "CodeMeaning"):
+        copy_text(item, code, keyword)
+    return code
+
+
+def _character_set(header: Dataset) -> list[str]:
+    """Return the source's character set, or one that can hold its bytes if it names none."""
+    declared = text(header, "SpecificCharacterSet").split("\\")
+    if any(declared) and all(name in python_encoding for name in declared):
+        return declared
+    content = b"".join(raw_bytes(header, k) or b"" for k in (*_NAMES, *_OPTIONAL, "StudyID"))
+    if content.isascii():
+        return []
+    return ["ISO_IR 192" if content.decode(errors="replace").encode() == content else "ISO_IR 100"]

@@ -1,0 +1,189 @@
+"""Sort the frames of one series into volumes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom.dataset import Dataset
+
+from synthct.core.errors import InputError
+from synthct.core.scan import Acquisition
+from synthct.io.channels import DIXON_CHANNELS, channel_name, plain_word
+from synthct.io.dicom.acquisition import read_acquisition
+from synthct.io.dicom.files import open_dicom, text
+from synthct.io.dicom.frames import Contrast, Frame
+from synthct.io.dicom.geometry import TOLERANCE_MM, Placement, depths_mm, place, plane_name
+
+_SAME_COSINES = 1e-4
+_COMPONENTS = {"m": "magnitude", "p": "phase", "r": "real", "i": "imaginary"}
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """The frames of one volume, in order along their normal.
+
+    Attributes:
+        part: What sets it apart in its series, such as `water` or `sagittal`; else empty.
+        copies: Pairs of frames that are one instance stored twice. The first is in `frames`.
+        damage: Messages about unreadable files that may belong to it.
+    """
+
+    frames: tuple[Frame, ...]
+    part: str = ""
+    copies: tuple[tuple[Frame, Frame], ...] = ()
+    damage: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def header(self) -> Dataset:
+        return open_dicom(self.frames[0].file.path, pixels=False)
+
+    @functools.cached_property
+    def acquisition(self) -> Acquisition:
+        return read_acquisition(self.header)
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(frame.file.path for frame in self.frames))
+
+    @property
+    def series_uid(self) -> str:
+        return text(self.header, "SeriesInstanceUID")
+
+    @property
+    def frame_uid(self) -> str | None:
+        return text(self.header, "FrameOfReferenceUID") or None
+
+    @property
+    def description(self) -> str:
+        return text(self.header, "SeriesDescription")
+
+    @property
+    def channel(self) -> str:
+        """Its name as a channel: its part, or the Dixon image that the whole series is."""
+        return self.part or _dixon_name(self.frames[0].contrast.image_type, self.description)
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        words = [f"{text(self.header, 'Modality')} series", text(self.header, "SeriesNumber")]
+        words += [f"'{self.description}'" if self.description else "", self.part]
+        paths = self.paths
+        return f"{' '.join(filter(None, words))} in {paths[0].parent if paths[1:] else paths[0]}"
+
+    def placement(self) -> Placement:
+        """Return its grid, or raise InputError if its headers show that it cannot be read."""
+        if self.damage:
+            raise InputError(f"{self.damage[0]} It may be a slice of {self.name}.")
+        if self.acquisition.modality in ("CT", "CBCT"):
+            for frame in self.frames:
+                if not frame.rescale:
+                    raise InputError(
+                        f"{frame.file.path} is a CT image without RescaleSlope and "
+                        "RescaleIntercept, so its HU are unknown. Export it again."
+                    )
+        return place(self.frames, frame_uid=self.frame_uid, name=self.name)
+
+
+def sort_series(frames: Sequence[Frame]) -> tuple[list[Stack], list[Frame]]:
+    """Return the volumes in one series, and the lone slices of other orientations."""
+    groups = _by_geometry(frames)
+    volumes = [group for group in groups if len(group) > 1]
+    lone = [
+        group[0]
+        for group in groups
+        if len(group) == 1 and volumes and not any(_is_among(group[0], v) for v in volumes)
+    ]
+    dropped = set(map(id, lone))
+    groups = [group for group in groups if id(group[0]) not in dropped]
+    planes = _numbered([plane_name(group[0]) for group in groups]) if groups[1:] else [""]
+    stacks = []
+    for plane, group in zip(planes, groups, strict=False):
+        kept, copies = _without_copies(group)
+        ordered = [kept[k] for k in np.argsort(depths_mm(kept), kind="stable")]
+        for words, part in _by_contrast(ordered, Contrast._fields):
+            stacks.append(Stack(tuple(part), "_".join(filter(None, (plane, *words))), copies))
+    return stacks, lone
+
+
+def _by_geometry(frames: Sequence[Frame]) -> list[list[Frame]]:
+    exact: dict[tuple[float, ...], list[Frame]] = defaultdict(list)
+    for frame in frames:
+        exact[*frame.cosines, *frame.pixel_spacing_mm, *frame.file.shape].append(frame)
+    keys = np.array(list(exact))
+    members = list(exact.values())
+    groups, left = [], np.arange(len(keys))
+    while left.size:
+        same = np.abs(keys[left] - keys[left[0]]).max(axis=1) <= _SAME_COSINES
+        groups.append([frame for k in left[same] for frame in members[k]])
+        left = left[~same]
+    return groups
+
+
+def _is_among(frame: Frame, volume: Sequence[Frame]) -> bool:
+    """Say whether an odd frame is nearly parallel to a volume, and so no localiser."""
+    return bool(np.abs(np.subtract(frame.cosines, volume[0].cosines)).max() < 0.01)
+
+
+def _without_copies(frames: Sequence[Frame]) -> tuple[list[Frame], tuple[tuple[Frame, Frame], ...]]:
+    kept: dict[object, Frame] = {}
+    copies = []
+    for frame in frames:
+        instance = frame.file.sop_uid or frame.file.path
+        first = kept.setdefault((instance, frame.index, frame.position_mm, frame.contrast), frame)
+        if first is not frame:
+            copies.append((first, frame))
+    return list(kept.values()), tuple(copies)
+
+
+def _by_contrast(
+    frames: list[Frame], fields: Sequence[str]
+) -> Iterator[tuple[tuple[str, ...], list[Frame]]]:
+    """Split frames only where positions repeat, by the first field that tells those apart."""
+    repeats = np.flatnonzero(np.diff(depths_mm(frames)) <= TOLERANCE_MM)
+    for tried, field in enumerate(fields, 1):
+        values = [getattr(frame.contrast, field) for frame in frames]
+        # A part of one slice is an intruder, not a volume; `place` refuses the repeat.
+        if any(values[k] != values[k + 1] for k in repeats) and min(Counter(values).values()) > 1:
+            distinct = sorted(set(values), key=lambda found: (found is None, found))
+            for name, wanted in zip(_part_names(field, distinct), distinct, strict=True):
+                part = list(itertools.compress(frames, (found == wanted for found in values)))
+                for words, inner in _by_contrast(part, fields[tried:]):
+                    yield (name, *words), inner
+            return
+    yield (), frames
+
+
+def _part_names(field: str, values: Sequence[object]) -> list[str]:
+    if field == "component":
+        return _numbered([plain_word(str(found)) or field for found in values])
+    if field != "image_type":
+        return [f"{field}_{count}" for count in range(1, len(values) + 1)]
+    terms = [[plain_word(term) for term in str(found).split("\\")] for found in values]
+    common = set.intersection(*map(set, terms))
+    own = [next((term for term in each if term and term not in common), "image") for each in terms]
+    names = [
+        _dixon_name(str(found), "") or _COMPONENTS.get(term, term)
+        for found, term in zip(values, own, strict=True)
+    ]
+    return _numbered(names)
+
+
+def _dixon_name(image_type: str, description: str) -> str:
+    """Return the Dixon image that ImageType names, or else the first or last word of the title."""
+    words = image_type.split("\\")[2:]
+    title = plain_word(description).split("_")
+    if any(word in description.casefold() for word in ("dixon", "flex", "ideal")):
+        words += ["_".join(title[-2:]), title[-1], title[0]]
+    return next((name for name in map(channel_name, words) if name in DIXON_CHANNELS), "")
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    """Make names distinct by numbering those that repeat."""
+    totals, counters = Counter(names), defaultdict[str, Iterator[int]](lambda: itertools.count(1))
+    return [f"{name}_{next(counters[name])}" if totals[name] > 1 else name for name in names]

@@ -1,0 +1,122 @@
+"""Read the headers under a folder, and sort out what is there."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pydicom import uid
+from pydicom.dataset import Dataset
+
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.io.dicom.files import NotDicomError, open_dicom, refusing_damage, text
+from synthct.io.dicom.frames import Frame, read_frames
+from synthct.io.dicom.stacks import Stack, sort_series
+from synthct.io.formats.image_file import image_suffix
+
+_IMAGE_CLASSES = {
+    uid.CTImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.LegacyConvertedEnhancedCTImageStorage,
+    uid.MRImageStorage,
+    uid.EnhancedMRImageStorage,
+    uid.LegacyConvertedEnhancedMRImageStorage,
+}
+RT_CLASSES: dict[str, str] = {
+    uid.RTStructureSetStorage: "structures",
+    uid.RTPlanStorage: "plan",
+    uid.RTIonPlanStorage: "plan",
+    uid.RTDoseStorage: "dose",
+    uid.SpatialRegistrationStorage: "registration",
+    uid.DeformableSpatialRegistrationStorage: "deformable registration",
+}
+_SERIES_KEY = ("PatientID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality")
+_FILES_PER_REPORT = 100
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that is part of no volume, and why."""
+
+    path: Path
+    reason: str
+
+
+@dataclass
+class Survey:
+    """What a set of files holds. No pixels have been read.
+
+    Attributes:
+        rt_files: The kind of each RT object, from `RT_CLASSES`.
+        image_files: NIfTI, MHA and NRRD files.
+        damaged: DICOM files that cannot be read.
+    """
+
+    stacks: list[Stack] = field(default_factory=list)
+    rt_files: dict[Path, str] = field(default_factory=dict)
+    image_files: list[Path] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    damaged: list[Skipped] = field(default_factory=list)
+
+
+def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
+    """Sort files by their content, reading each header once."""
+    found = Survey()
+    series: dict[tuple[str, ...], list[Frame]] = defaultdict(list)
+    # Under a series' UID or, where that is unreadable, under the folder.
+    damage: dict[str | Path, list[str]] = defaultdict(list)
+    for count, path in enumerate(paths):
+        if count % _FILES_PER_REPORT == 0:
+            progress("Reading headers", count / len(paths), "")
+        series_uid = ""
+        try:
+            dataset = open_dicom(path, pixels=False)
+            series_uid = text(dataset, "SeriesInstanceUID")
+            if frames := _sort_file(dataset, path, found):
+                series[tuple(text(dataset, keyword) for keyword in _SERIES_KEY)] += frames
+        except NotDicomError:
+            if image_suffix(path):
+                found.image_files.append(path)
+            else:
+                found.skipped.append(Skipped(path, "not DICOM"))
+        except InputError as error:
+            found.damaged.append(Skipped(path, str(error)))
+            damage[series_uid or path.parent].append(str(error))
+    for (_, series_uid, *_), frames in series.items():
+        stacks, lone = sort_series(frames)
+        found.skipped += [Skipped(f.file.path, "a lone slice of another orientation") for f in lone]
+        for stack in stacks:
+            places = [series_uid, *dict.fromkeys(path.parent for path in stack.paths)]
+            nearby = tuple(damage[place][0] for place in places if place in damage)
+            found.stacks.append(replace(stack, damage=nearby))
+    progress("Reading headers", 1.0, "")
+    return found
+
+
+def _sort_file(dataset: Dataset, path: Path, found: Survey) -> list[Frame]:
+    """Return the frames of a CT or MR file, and list any other file in `found`."""
+    sop_class = text(dataset, "SOPClassUID")
+    if sop_class in RT_CLASSES:
+        found.rt_files[path] = RT_CLASSES[sop_class]
+    elif reason := _reason_to_skip(dataset, sop_class):
+        found.skipped.append(Skipped(path, reason))
+    else:
+        with refusing_damage(path):
+            frames = read_frames(dataset, path)
+            if not all(frame.has_geometry for frame in frames):
+                raise ValueError("its position, orientation or pixel spacing is missing")
+        return frames
+    return []
+
+
+def _reason_to_skip(dataset: Dataset, sop_class: str) -> str:
+    if sop_class not in _IMAGE_CLASSES:
+        return f"not a CT or MR image: {uid.UID(sop_class).name or 'DICOMDIR'}"
+    image_type = text(dataset, "ImageType").split("\\")
+    if "LOCALIZER" in image_type:
+        return "a localiser"
+    if "MOSAIC" in image_type:
+        return "a Siemens mosaic"
+    colours = text(dataset, "PhotometricInterpretation")
+    return "" if colours in ("MONOCHROME2", "") else f"a {colours} picture"

@@ -1,0 +1,41 @@
+"""List the files under a folder."""
+
+import os
+from pathlib import Path
+
+from synthct.core.errors import InputError
+from synthct.core.limits import MAX_FILES
+from synthct.core.safe_write import PARTIAL_PREFIX
+
+_LITTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+def is_litter(name: str) -> bool:
+    """Say whether a name is that of a desktop's own file, or of an unfinished output."""
+    return name in _LITTER or name.startswith(("._", PARTIAL_PREFIX))
+
+
+def list_folder(folder: Path) -> list[os.DirEntry[str]]:
+    """Return a folder's entries by name, without litter."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((e for e in entries if not is_litter(e.name)), key=lambda e: e.name)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be listed: {error.strerror}. Check it.") from error
+
+
+def files_under(root: Path) -> list[Path]:
+    """Return every file under a folder. Linked folders are followed, once each."""
+    files: list[Path] = []
+    pending, seen = [root], set()
+    while pending:
+        folder = pending.pop()
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        entries = list_folder(folder)
+        files += [folder / entry.name for entry in entries if entry.is_file()]
+        pending += [folder / entry.name for entry in reversed(entries) if entry.is_dir()]
+        if len(files) > MAX_FILES:
+            raise InputError(f"{root} holds over {MAX_FILES:,} files. Pass a folder within it.")
+    return files

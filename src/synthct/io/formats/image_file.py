@@ -1,0 +1,117 @@
+"""Read and write any of the formats, chosen by the file's suffix."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Floats, Grid
+from synthct.core.limits import require_size_within_limits
+from synthct.core.provenance import Provenance
+from synthct.core.safe_write import output_file, require_free_file
+from synthct.core.scan import SOLE_CHANNEL, Acquisition, Scan
+from synthct.core.volume import Volume
+from synthct.io.formats.voxels import Header, read_voxels
+
+_MODULES = {
+    ".nii.gz": "nifti",
+    ".nii": "nifti",
+    ".mha": "metaimage",
+    ".mhd": "metaimage",
+    ".nrrd": "nrrd",
+    ".nhdr": "nrrd",
+}
+WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".mha", ".nrrd")
+# Cosines of the angles between axes: float32 rounding, and the most that is put down to rounding.
+_ROUNDING_SKEW, _REPAIRABLE_SKEW = 1e-6, 1e-3
+
+
+def image_suffix(path: Path) -> str:
+    """Return the suffix that names an image format, in lower case; empty if there is none."""
+    return next((suffix for suffix in _MODULES if path.name.lower().endswith(suffix)), "")
+
+
+def read_image_header(path: Path) -> tuple[Header, Grid, tuple[str, ...]]:
+    """Return a file's header, its checked grid and notes on what was repaired."""
+    with _refusing(path):
+        header = _format(path).read_header(path)
+        grid, notes = squared_grid(header.shape, header.affine)
+    require_size_within_limits(header.shape, name=path)
+    return header, grid, header.notes + notes
+
+
+def read_image_file(path: Path) -> Scan:
+    """Read a file, with its voxels in the order and type in which they are stored."""
+    header, grid, notes = read_image_header(path)
+    with _refusing(path):
+        volume = Volume(read_voxels(header), grid)
+    acquisition = Acquisition("CT", is_synthetic=True) if header.is_synthetic else Acquisition()
+    return Scan({SOLE_CHANNEL: volume}, acquisition, name=str(path), notes=notes)
+
+
+def require_free_image_file(path: Path, *, overwrite: bool) -> None:
+    """Refuse a name that `write_image` cannot write. Call it before long work."""
+    if image_suffix(path) not in WRITTEN_SUFFIXES:
+        raise InputError(
+            f"{path} does not name a format that synthct writes. "
+            f"End the name with one of {', '.join(WRITTEN_SUFFIXES)}."
+        )
+    require_free_file(path, overwrite=overwrite)
+
+
+def write_image(
+    volume: Volume, path: Path, *, overwrite: bool, provenance: Provenance | None = None
+) -> None:
+    """Write NIfTI, MHA or NRRD, keeping the voxels' type. A mask is written as 0 and 1.
+
+    A `provenance` marks the file as a synthetic CT.
+    """
+    require_free_image_file(path, overwrite=overwrite)
+    if volume.array.dtype == np.bool_:
+        volume = volume.with_array(volume.array.view(np.uint8))
+    elif volume.array.dtype == np.float16:
+        volume = volume.with_array(volume.array.astype(np.float32))
+    with output_file(path, overwrite=overwrite) as partial:
+        _format(path).write(volume, partial, provenance)
+
+
+def squared_grid(shape: tuple[int, ...], affine: Floats) -> tuple[Grid, tuple[str, ...]]:
+    """Return the grid with its axes at right angles, and a note if that took a repair."""
+    grid = Grid(shape, affine)
+    skew = np.abs(grid.directions.T @ grid.directions - np.eye(3)).max()
+    if skew <= _ROUNDING_SKEW:
+        return grid, ()
+    if skew > _REPAIRABLE_SKEW:
+        angle = np.degrees(np.arcsin(min(skew, 1)))
+        raise InputError(
+            f"Its axes are sheared by {angle:.2g} degrees, as by a tilted gantry. "
+            "Pass the DICOM series, or resample it onto axes at right angles."
+        )
+    left, _, right = np.linalg.svd(grid.directions)
+    squared = Grid.from_axes(
+        shape, spacing_mm=grid.spacing_mm, origin_mm=grid.origin_mm, directions=left @ right
+    )
+    return squared, (f"Set its axes at right angles; they were skewed by {skew:.1g}.",)
+
+
+def _format(path: Path) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{_MODULES[image_suffix(path)]}")
+
+
+@contextlib.contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except Exception as error:  # Header parsers raise errors of every kind on damaged files.
+        cause = f"its header lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(
+            f"{path} cannot be read: {cause.rstrip('.')}. Export it again as one 3D volume."
+        ) from error

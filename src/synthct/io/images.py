@@ -1,0 +1,234 @@
+"""Read an image from any source, and write one as a file."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.frames import frame_change
+from synthct.core.grid import Grid
+from synthct.core.limits import require_size_within_limits
+from synthct.core.scan import SOLE_CHANNEL, Modality, Scan
+from synthct.core.volume import Volume
+from synthct.io.cases import case_in_folder
+from synthct.io.channels import channel_name
+from synthct.io.file_lists import input_files
+from synthct.io.formats.image_file import (
+    image_suffix,
+    read_image_file,
+    require_free_image_file,
+    write_image,
+)
+from synthct.io.formats.voxels import affine_from_steps
+from synthct.resample import resample
+
+if TYPE_CHECKING:
+    import SimpleITK
+
+    from synthct.io.dicom.survey import Survey
+
+__all__ = [
+    "ImageSource",
+    "has_image_suffix",
+    "read_mask",
+    "read_scan",
+    "read_volume",
+    "require_free_image_file",
+    "to_simpleitk",
+    "write_image",
+]
+
+ImageSource: TypeAlias = Union[
+    str, "os.PathLike[str]", Mapping[str, "ImageSource"], Volume, Scan, "SimpleITK.Image"
+]
+
+
+def has_image_suffix(path: str | os.PathLike[str]) -> bool:
+    """Say whether a name is that of a NIfTI, MetaImage or NRRD file."""
+    return bool(image_suffix(Path(path)))
+
+
+def read_scan(
+    source: ImageSource, *, modality: Modality | None = None, series: str | None = None
+) -> Scan:
+    """Read an image with the right geometry, or refuse it.
+
+    Voxels keep the order of their file; DICOM slices rise along their normal. They also keep
+    their type, such as int16, so convert before doing arithmetic.
+
+    Args:
+        source: A NIfTI, MHA or NRRD file; a DICOM folder, DICOMDIR or multi-frame file; an image
+            in memory; or several of these by channel name.
+        modality: What the caller expects. It picks among series, and fills in where the file is
+            silent. It never overrides a header, except that a DICOM `CT` may be a CBCT, so check
+            `acquisition.modality` of the result.
+        series: Which DICOM series or part to read, as `synthct inspect` lists them.
+    """
+    if isinstance(source, Mapping):
+        return _read_channels(source, modality, series)
+    if isinstance(source, str | os.PathLike):
+        scan = _read_path(Path(source), modality, series)
+    elif isinstance(source, Scan):
+        scan = source
+    else:
+        scan = Scan.of(source if isinstance(source, Volume) else _from_simpleitk(source))
+    _require_usable_voxels(scan)
+    stated = scan.acquisition
+    may_be_cbct = stated.modality == "CT" and scan.identity and not stated.is_synthetic
+    if modality and (stated.modality is None or (modality == "CBCT" and may_be_cbct)):
+        return replace(scan, acquisition=replace(stated, modality=modality))
+    return scan
+
+
+def read_volume(
+    source: ImageSource, *, modality: Modality | None = None, series: str | None = None
+) -> Volume:
+    """Read an image that has one channel. See `read_scan`."""
+    return read_scan(source, modality=modality, series=series).volume
+
+
+def read_mask(source: ImageSource, *, like: Grid) -> Volume:
+    """Read a mask, true where it is above 0, whose voxels must be those of `like`.
+
+    Its axes may be stored in another order or direction.
+    """
+    scan = read_scan(source)
+    name = f"The mask {scan.name}" if isinstance(source, str | os.PathLike) else "The mask"
+    inside = scan.volume.with_array(scan.volume.array > 0)
+    return _on_grid(inside, like, names=(name, "its image"))
+
+
+def to_simpleitk(volume: Volume) -> SimpleITK.Image:
+    """Return a copy for SimpleITK. A mask becomes 0 and 1."""
+    import SimpleITK
+
+    array, grid = volume.array, volume.grid
+    image = SimpleITK.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array)
+    image.SetOrigin(grid.origin_mm.tolist())
+    image.SetSpacing(grid.spacing_mm[::-1].tolist())
+    image.SetDirection(grid.directions[:, ::-1].ravel().tolist())
+    return image
+
+
+def _from_simpleitk(image: SimpleITK.Image) -> Volume:
+    if not hasattr(image, "GetDirection"):
+        raise InputError(
+            f"A {type(image).__name__} has no geometry. Pass a path, a SimpleITK image, or "
+            "Volume(array, Grid.from_axes(...))."
+        )
+    import SimpleITK
+
+    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+        raise InputError("The image is not 3D with one value a voxel. Pass one volume.")
+    steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T
+    grid = Grid(image.GetSize()[::-1], affine_from_steps(steps, image.GetOrigin()))
+    return Volume(SimpleITK.GetArrayFromImage(image), grid)
+
+
+def _on_grid(volume: Volume, grid: Grid, *, names: tuple[str, str]) -> Volume:
+    """Return the same voxels in the order of `grid`, or refuse if they lie elsewhere."""
+    frame_change(volume.grid.frame_uid, grid.frame_uid, names=names)
+    reordered = volume.grid.reordered(grid.directions)
+    if not reordered.matches(grid):
+        raise InputError(
+            f"{names[0]} ({reordered}) is not on the grid of {names[1]} ({grid}). "
+            "Check that they belong together, and resample it if they do."
+        )
+    return Volume(resample(volume, reordered, fill=0, interpolation="nearest").array, grid)
+
+
+def _read_channels(
+    sources: Mapping[str, ImageSource], modality: Modality | None, series: str | None
+) -> Scan:
+    if not sources:
+        raise InputError("There is no MR or CBCT to read. Name the source `mr` or `cbct`.")
+    if list(sources) == [SOLE_CHANNEL]:
+        return read_scan(sources[SOLE_CHANNEL], modality=modality, series=series)
+    scans = {channel_name(k): read_scan(source, modality=modality) for k, source in sources.items()}
+    first = next(iter(scans.values()))
+    channels = {}
+    for name, scan in scans.items():
+        if (
+            scan.identity
+            and first.identity
+            and scan.identity.patient_id != first.identity.patient_id
+        ):
+            raise InputError(f"{scan.name} and {first.name} are of different patients. Check them.")
+        volume = scan.channels.get(name) or scan.volume
+        channels[name] = _on_grid(volume, first.grid, names=(scan.name, first.name))
+    notes = dict.fromkeys(note for scan in scans.values() for note in scan.notes)
+    return replace(first, channels=channels, notes=tuple(notes))
+
+
+def _read_path(path: Path, modality: Modality | None, series: str | None) -> Scan:
+    if image_suffix(path) and path.is_file():
+        if series:
+            raise InputError(f"{path} holds one image. Leave out --series, which is for DICOM.")
+        return read_image_file(path)
+    paths = input_files(path)
+
+    from synthct.io.dicom.choice import choose
+    from synthct.io.dicom.series import read_stacks
+    from synthct.io.dicom.survey import survey
+
+    found = survey(paths)
+    if not found.stacks:
+        return read_scan(_image_file_in(path, found, modality), modality=modality, series=series)
+    chosen = choose(found.stacks, modality=modality, series=series, where=path)
+    scan = read_stacks(chosen, name=str(path))
+    return replace(scan, notes=(*scan.notes, *_skipped_notes(found)))
+
+
+def _image_file_in(path: Path, found: Survey, modality: Modality | None) -> ImageSource:
+    """Return the image in a place without DICOM images, or explain what is there instead."""
+    if found.damaged:
+        raise InputError(found.damaged[0].reason)
+    if len(found.image_files) == 1:
+        return found.image_files[0]
+    if found.image_files and path.is_dir():
+        case = case_in_folder(path, modality=modality)
+        if not case.problem and (
+            source := case.ct if modality == "CT" else modality and case.source
+        ):
+            return source
+        raise InputError(f"{path} holds several images ({_examples(found.image_files)}). Pass one.")
+    kinds = [f"an RT object ({kind})" for kind in dict.fromkeys(found.rt_files.values())]
+    raise InputError(
+        " ".join(
+            [
+                f"{path} holds no CT or MR image{''.join(f', but {kind}' for kind in kinds[:1])}.",
+                *_skipped_notes(found),
+                "Pass a DICOM folder, or a NIfTI, MHA or NRRD file.",
+            ]
+        )
+    )
+
+
+def _skipped_notes(found: Survey) -> list[str]:
+    by_reason = defaultdict(list)
+    for skipped in found.skipped:
+        by_reason[skipped.reason].append(skipped.path)
+    return [f"Skipped {_examples(paths)}: {reason}." for reason, paths in by_reason.items()]
+
+
+def _examples(paths: Sequence[Path], most: int = 3) -> str:
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(path.name for path in paths[:most]) + more
+
+
+def _require_usable_voxels(scan: Scan) -> None:
+    require_size_within_limits(scan.grid.shape, name=scan.name)
+    for volume in scan.channels.values():
+        array = volume.array
+        if array.dtype.kind == "f" and not all(np.isfinite(plane).all() for plane in array):
+            raise InputError(
+                f"{scan.name} has voxels that are NaN or infinite. Replace them, such as by 0 in "
+                "an MR or -1000 in a CT."
+            )

@@ -1,0 +1,64 @@
+"""CSV files that a spreadsheet opens safely, and reading those that one saved."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from synthct.core.errors import InputError
+from synthct.core.safe_write import write_text
+
+_FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
+_MOST_BYTES = 2**26
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]], *, overwrite: bool) -> None:
+    """Write rows under the union of their keys, as UTF-8 that Excel recognises.
+
+    None is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe.
+    """
+    rows = list(rows)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    table = [columns, *([row.get(column) for column in columns] for row in rows)]
+    csv.writer(text).writerows(map(_as_text, cells) for cells in table)
+    write_text(path, "\ufeff" + text.getvalue(), overwrite=overwrite)
+
+
+def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[str]]:
+    """Return the header and the non-empty rows below it, by line number.
+
+    The header is the first row with a cell that `is_column` accepts. Cells may be separated by
+    commas, semicolons or tabs. With no such row, the result is empty.
+    """
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} is over {_MOST_BYTES >> 20} MB. Check that it is a table.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from error
+    lines = io.StringIO(text).readlines()
+    try:
+        for above, line in enumerate(lines):
+            delimiter = max(",;\t", key=line.count)
+            if any(map(is_column, next(csv.reader([line], delimiter=delimiter)))):
+                reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
+                rows = [(above + reader.line_num, list(map(_from_text, row))) for row in reader]
+                return {number: row for number, row in rows if any(row)}
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV table: {error}. Save it again.") from error
+    return {}
+
+
+def _as_text(cell: object) -> object:
+    if isinstance(cell, str | Path) and _FORMULA.match(str(cell)):
+        return f"'{cell}"
+    return cell
+
+
+def _from_text(cell: str) -> str:
+    cell = cell.strip()
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
