@@ -1,0 +1,144 @@
+"""Run a plan until the dose, and the difference between two images' doses, is quiet enough."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Box, bounding_box
+from synthct.core.progress import Progress, silent
+from synthct.core.settings import Settings
+from synthct.core.volume import Array, Volume, require_same_grid
+from synthct.dosimetry.delivery import Delivery
+from synthct.dosimetry.density import GAS_BELOW_DENSITY, materials_of
+from synthct.dosimetry.engine import GROUPS, Media, Simulation
+from synthct.dosimetry.physics import GY_PER_MEV_PER_MG
+from synthct.dosimetry.smoothing import smoothed
+
+_FIRST_HISTORIES = 200_000
+_MOST_GROWTH, _LEAST_GROWTH = 12.0, 1.1
+_HIGH_DOSE = 0.5
+_STAGE = "Dose"
+
+
+class DoseSettings(Settings):
+    """How finely and how long to calculate.
+
+    Attributes:
+        voxel_mm: Of the dose grid.
+        noise_percent: Run until the smoothed dose is this quiet; see `Noise`.
+        difference_noise_percent: And, with two images, until their difference is this quiet.
+        smoothing_mm: The sigma of the Gaussian that denoises the dose; 0 for none.
+        max_histories: Stop here even if it is still noisier.
+        whole_image: Keep what lies outside the body's outline, as for a slab phantom.
+        ignore_overrides: Report the structure set's density overrides without applying them.
+    """
+
+    voxel_mm: float = Field(2.0, ge=0.5, le=10)
+    noise_percent: float = Field(2.0, ge=0.05, le=50)
+    difference_noise_percent: float = Field(0.3, ge=0.01, le=50)
+    smoothing_mm: float = Field(2.0, ge=0, le=10)
+    seed: int = Field(0, ge=0)
+    max_histories: int = Field(2_000_000_000, ge=1000)
+    whole_image: bool = False
+    ignore_overrides: bool = False
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The root mean square of the voxels' standard errors, in percent of the region's mean dose.
+
+    Attributes:
+        difference_percent: That of the second image's dose minus the first's, if there are two.
+        reached: False if the run stopped at `max_histories` before it was quiet enough.
+    """
+
+    dose_percent: float
+    difference_percent: float | None
+    histories: int
+    reached: bool
+
+
+def calculate_doses(
+    densities: Sequence[Volume],
+    delivery: Delivery,
+    settings: DoseSettings,
+    *,
+    region: Array | None = None,
+    progress: Progress = silent,
+) -> tuple[list[Volume], Noise]:
+    """Return the smoothed dose to medium, in Gy, for one or two images of density on one grid.
+
+    Noise is judged outside gas: in `region`, or else where the first dose is over half its maximum.
+    """
+    require_same_grid(**{f"density {number}": image for number, image in enumerate(densities, 1)})
+    run = _Run(densities, delivery, settings)
+    wanted = min(_FIRST_HISTORIES, settings.max_histories)
+    expected, remark = math.inf, ""
+    while True:
+        run.simulation.run(
+            wanted - run.simulation.histories,
+            lambda done, of=expected, text=remark: progress(_STAGE, min(done / of, 0.99), text),
+        )
+        done = run.simulation.histories
+        noise = run.noise_percent(region)
+        goals = (settings.noise_percent, settings.difference_noise_percent)
+        shortfall = max(found / goal for found, goal in zip(noise, goals, strict=False)) ** 2
+        if shortfall <= 1 or done >= settings.max_histories:
+            break
+        expected = min(done * max(1.03 * shortfall, _LEAST_GROWTH), settings.max_histories)
+        wanted, remark = int(min(expected, done * _MOST_GROWTH)), f"noise {noise[0]:.1f}%"
+    progress(_STAGE, 1.0, "")
+    doses = [Volume(np.maximum(dose, 0), densities[0].grid) for dose in run.mean_gy()]
+    return doses, Noise(noise[0], noise[1] if len(noise) > 1 else None, done, shortfall <= 1)
+
+
+class _Run:
+    def __init__(
+        self, densities: Sequence[Volume], delivery: Delivery, settings: DoseSettings
+    ) -> None:
+        self._grid = densities[0].grid
+        self._density = np.stack([image.array for image in densities], axis=-1)
+        # Both doses get the same filter, so that it cannot make a difference of its own.
+        self._gas = np.zeros(self._grid.shape, np.uint8)
+        for number, image in enumerate(densities):
+            self._gas[image.array < GAS_BELOW_DENSITY] += 1 << number
+        self._photons, self._sigma_mm = delivery.photons, settings.smoothing_mm
+        media = Media(self._grid, self._density, materials_of(self._density))
+        self.simulation = Simulation(media, delivery, seed=settings.seed)
+
+    def mean_gy(self) -> Array:
+        """Return the dose by image."""
+        return self._gy(self.simulation.energy_mev.mean(axis=0), (slice(None),) * 3)
+
+    def noise_percent(self, region: Array | None) -> list[float]:
+        """Return the noise of the first dose and, with two images, of the difference."""
+        solid = self._gas == 0
+        if region is None:
+            dose = self.mean_gy()[0] * solid
+            region = dose > _HIGH_DOSE * dose.max()
+        region = region & solid
+        margin = np.ceil(3 * self._sigma_mm / self._grid.spacing_mm).astype(int).tolist()
+        box = bounding_box(region, margin=margin) if region.any() else (slice(0),) * 3
+        groups = self._gy(self.simulation.energy_mev[:, *box], box)[..., region[box]]
+        if not groups[0].any():
+            raise InputError(
+                "The beams give no dose to the target or the body. "
+                "Check that the plan belongs to this image, and its isocentre."
+            )
+        mean_gy = groups[0].mean(dtype=float)
+        variances = (
+            g.var(axis=0, ddof=1, dtype=float) for g in (groups[0], *np.diff(groups, axis=0))
+        )
+        return [float(100 * np.sqrt(v.mean() / GROUPS) / mean_gy) for v in variances]
+
+    def _gy(self, group_mev: Array, box: Box) -> Array:
+        """Turn the tally of a group, or of each, into smoothed dose, with the image axis first."""
+        photons_each = self._photons * GROUPS / self.simulation.histories
+        gy_per_mev = photons_each * GY_PER_MEV_PER_MG / self._grid.voxel_volume_mm3
+        dose = np.ascontiguousarray(np.moveaxis(group_mev / self._density[box], -1, 0)) * gy_per_mev
+        spacing_mm = self._grid.spacing_mm
+        return smoothed(dose, self._gas[box], sigma_mm=self._sigma_mm, spacing_mm=spacing_mm)

@@ -1,0 +1,166 @@
+"""Electron and positron transport: continuous slowing down along straight segments.
+
+A segment ends at a voxel face, a hinge, a kick or a collision. A hinge lies at a random point in
+each stretch of equal scattering strength and gives the whole stretch's deflection. A kick turns
+the particle about the magnetic field by a small fixed angle whenever its path has earned one, so
+that in gas it follows a polygon with the true circle's length. A collision frees a knock-on
+electron; without these, too few fast electrons would cross a gas gap in a field.
+"""
+
+import math
+
+from synthct.core.volume import Array
+from synthct.dosimetry.kernels import (
+    Vector,
+    Voxels,
+    along,
+    deflected,
+    fraction,
+    helper,
+    interpolated,
+    load,
+    random_bits,
+    scaled,
+    store,
+)
+from synthct.dosimetry.physics import (
+    COLLISION_SHARE,
+    ELECTRON_MEV,
+    HINGE_STRENGTH,
+    KNOCK_ON_MEV,
+    KNOCK_ON_MEV_PER_MM,
+    RANGE_RATE,
+    ROWS,
+    ROWS_PER_ROOT_MEV,
+    ROWS_PER_ROOT_MM,
+    SCATTERING,
+    Tables,
+)
+
+# A particle stops where its range in its own voxel is below this: 150 keV in water.
+_LAST_MM = 0.28
+_MIN_WATER_RANGE_MM = 0.0025  # 10 keV, for gas.
+_COLLISION_MM = KNOCK_ON_MEV / KNOCK_ON_MEV_PER_MM
+_KICK_RAD = 0.2
+_KICK_COSINE, _KICK_SINE = math.cos(_KICK_RAD), math.sin(_KICK_RAD)
+_MEV_PER_TESLA_MM = 0.299792458
+_NEVER = 1e30
+
+
+@helper
+def follow_electron(
+    voxels: Voxels,
+    tables: Tables,
+    energy_tally: Array,
+    image: int,
+    stack: Array,
+    weight: float,
+    key: int,
+    field_axis: Vector,
+    tesla: float,
+) -> None:
+    """Add the energy of the electron in `stack[0]`, and of its knock-ons, to one image's tally.
+
+    For a positron, reverse `field_axis`; its few knock-ons then turn with it.
+    """
+    (nx, ny, nz), (dx, dy, dz) = voxels.counts, voxels.size_mm
+    bending = _MEV_PER_TESLA_MM * tesla
+    waiting = 1
+    while waiting:
+        waiting -= 1
+        position, direction, mev = load(stack[waiting])
+        key = random_bits(key, 0)
+        i, j, k = int(position[0] / dx), int(position[1] / dy), int(position[2] / dz)
+        range_mm = _water_range_mm(tables, mev)
+        momentum = _momentum(mev)
+        row = math.sqrt(range_mm) * ROWS_PER_ROOT_MM
+        hinges, collisions = 0, 0
+        hinge_at = fraction(random_bits(key, 1))
+        scattering_left = HINGE_STRENGTH * hinge_at
+        turn_left = _KICK_RAD * fraction(random_bits(key, 2))
+        collide_at_mm = range_mm - _COLLISION_MM * fraction(random_bits(key, 3))
+
+        while 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
+            voxel = (k * ny + j) * nx + i
+            density, material = voxels.density[voxel, image], voxels.material[voxel, image]
+            if range_mm < max(_LAST_MM * density, _MIN_WATER_RANGE_MM):
+                energy_tally[voxel, image] += weight * mev
+                break
+            rate = density * tables.electron[material, int(row), RANGE_RATE]
+            scattering = tables.electron[material, int(row), SCATTERING]
+            deposited_share = tables.electron[material, int(row), COLLISION_SHARE]
+
+            to_x = _to_face(position[0], direction[0], i, dx)
+            to_y = _to_face(position[1], direction[1], j, dy)
+            to_z = _to_face(position[2], direction[2], k, dz)
+            to_hinge = range_mm * scattering_left / ((scattering + scattering_left / 2) * rate)
+            to_kick = turn_left * momentum / bending if tesla else _NEVER
+            to_collision = min(range_mm - collide_at_mm, range_mm / 2) / rate
+            step = min(min(min(to_x, to_y), min(to_z, to_kick)), min(to_hinge, to_collision))
+
+            position = along(position, direction, step)
+            scattering_left -= scattering * step * rate / (range_mm - step * rate / 2)
+            range_mm -= step * rate
+            row = math.sqrt(range_mm) * ROWS_PER_ROOT_MM
+            mev, earlier_mev = interpolated(tables.energy_mev, row), mev
+            energy_tally[voxel, image] += weight * deposited_share * (earlier_mev - mev)
+            if tesla:
+                momentum, earlier_momentum = _momentum(mev), momentum
+                turn_left -= 2 * step * bending / (momentum + earlier_momentum)
+
+            if step == to_hinge:
+                hinges += 1
+                bits = random_bits(key, 3 + hinges)
+                angle = (bits >> 16) & (ROWS - 1)
+                cosine, sine = tables.hinge[angle, 0], tables.hinge[angle, 1]
+                direction = deflected(direction, cosine, sine, tables.azimuth, bits)
+                scattering_left = HINGE_STRENGTH * (1 - hinge_at + fraction(bits))
+                hinge_at = fraction(bits)
+            elif step == to_x:
+                i += 1 if direction[0] > 0 else -1
+            elif step == to_y:
+                j += 1 if direction[1] > 0 else -1
+            elif step == to_z:
+                k += 1 if direction[2] > 0 else -1
+            elif range_mm < collide_at_mm + 1e-9:
+                collisions += 1
+                bits = random_bits(key, -collisions)
+                handed_mev = KNOCK_ON_MEV / fraction(bits)
+                if handed_mev < mev / 2:
+                    cosine = handed_mev * _momentum(mev) / (mev * _momentum(handed_mev))
+                    sine = math.sqrt(1 - cosine * cosine)
+                    heading = deflected(direction, cosine, sine, tables.azimuth, bits)
+                    store(stack[waiting], position, heading, handed_mev)
+                    waiting += 1
+                    mev -= handed_mev
+                    range_mm, momentum = _water_range_mm(tables, mev), _momentum(mev)
+                    row = math.sqrt(range_mm) * ROWS_PER_ROOT_MM
+                collide_at_mm = range_mm - _COLLISION_MM
+            if turn_left < 1e-6:
+                direction = _kicked(direction, field_axis)
+                turn_left += _KICK_RAD
+
+
+@helper
+def _water_range_mm(tables: Tables, mev: float) -> float:
+    return interpolated(tables.range_mm, math.sqrt(mev) * ROWS_PER_ROOT_MEV)  # type: ignore[no-any-return]
+
+
+@helper
+def _momentum(mev: float) -> float:
+    return math.sqrt(mev * (mev + 2 * ELECTRON_MEV))
+
+
+@helper
+def _to_face(position: float, direction: float, index: int, size_mm: float) -> float:
+    ahead_mm = (index + (direction > 0)) * size_mm - position
+    return (abs(ahead_mm) + 1e-9) / abs(direction)
+
+
+@helper
+def _kicked(direction: Vector, axis: Vector) -> Vector:
+    """Rotate about the field. The force on an electron is along axis x direction."""
+    (x, y, z), (a, b, c) = direction, axis
+    force = (b * z - c * y, c * x - a * z, a * y - b * x)
+    turned = along(scaled(direction, _KICK_COSINE), force, _KICK_SINE)
+    return along(turned, axis, (a * x + b * y + c * z) * (1 - _KICK_COSINE))

@@ -1,0 +1,94 @@
+"""What the compiled transport code shares: random streams, vectors and the voxels' layout."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+
+from synthct.core.volume import Array
+
+Vector: TypeAlias = tuple[float, float, float]
+
+# The kernels allocate nothing, so reference counts, on which threads would contend, are off.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+# A waiting particle's row: position, direction, energy and, for a photon, its weight in each image.
+WEIGHTS = 7
+
+
+class Voxels(NamedTuple):
+    """Images on one axial grid. Positions are (x, y, z) millimetres from its outer corner.
+
+    Attributes:
+        density: In g/cm3, by flat voxel index and image.
+        material: Material numbers, likewise.
+        counts: Voxels along x, y and z.
+        size_mm: Of a voxel, along x, y and z.
+    """
+
+    density: Array
+    material: Array
+    counts: tuple[int, int, int]
+    size_mm: Vector
+
+
+@helper
+def store(row: Array, position: Vector, direction: Vector, mev: float) -> None:
+    row[0], row[1], row[2] = position
+    row[3], row[4], row[5] = direction
+    row[6] = mev
+
+
+@helper
+def load(row: Array) -> tuple[Vector, Vector, float]:
+    return (row[0], row[1], row[2]), (row[3], row[4], row[5]), row[6]
+
+
+@helper
+def random_bits(key: int, counter: int) -> int:
+    """Return 64 bits of the stream `key` (SplitMix64). They also serve as a child's key."""
+    bits = np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits ^ (bits >> np.uint64(31)))  # type: ignore[return-value]
+
+
+@helper
+def fraction(bits: int) -> float:
+    """Turn the upper half of random bits into a number strictly between 0 and 1."""
+    return ((bits >> 32) + 0.5) / 2**32 + 0.5
+
+
+@helper
+def along(start: Vector, direction: Vector, distance: float) -> Vector:
+    return (
+        start[0] + distance * direction[0],
+        start[1] + distance * direction[1],
+        start[2] + distance * direction[2],
+    )
+
+
+@helper
+def scaled(vector: Vector, factor: float) -> Vector:
+    return vector[0] * factor, vector[1] * factor, vector[2] * factor
+
+
+@helper
+def deflected(direction: Vector, cosine: float, sine: float, azimuth: Array, bits: int) -> Vector:
+    """Turn a unit vector by a polar angle, at an azimuth taken from the lowest random bits."""
+    x, y, z = direction
+    row = bits & (len(azimuth) - 1)
+    across, up = sine * azimuth[row, 0], sine * azimuth[row, 1]
+    sign = math.copysign(1.0, z)
+    tilt = x * across + y * up
+    forward = cosine - tilt / (1 + sign * z)
+    return across + x * forward, up + y * forward, z * cosine - sign * tilt
+
+
+@helper
+def interpolated(table: Array, position: float) -> float:
+    row = int(position)
+    return table[row] + (position - row) * (table[row + 1] - table[row])  # type: ignore[no-any-return]

@@ -1,0 +1,241 @@
+"""Photon transport through several images at once.
+
+A photon interacts at regular sites along its ray, each weighted by the attenuation there and the
+transmission so far. The sites, the scattering angles and every particle's random stream are the
+same in all images; only the weights and the electrons' paths differ. So the difference between
+two images' doses is quiet long before either dose is.
+"""
+
+import math
+
+from synthct.core.volume import Array
+from synthct.dosimetry.electrons import follow_electron
+from synthct.dosimetry.kernels import (
+    WEIGHTS,
+    Vector,
+    Voxels,
+    along,
+    deflected,
+    fraction,
+    helper,
+    kernel,
+    load,
+    random_bits,
+    scaled,
+    store,
+)
+from synthct.dosimetry.physics import (
+    COMPTON,
+    ELECTRON_MEV,
+    KNOCK_ON_MEV,
+    MAX_MEV,
+    MIN_MEV,
+    PAIR,
+    PHOTO,
+    PHOTON_ROWS_PER_LOG,
+    TOTAL,
+    WATER,
+    Tables,
+)
+
+_SAMPLE_MM = 7.0  # Between the samples of attenuation along a ray.
+# Russian roulette. Photons below _CHEAP_MEV matter less, so they are kept fewer and heavier.
+_CHEAP_MEV = 0.6
+_LIGHTEST_RAY = 0.2
+_LIGHTEST_SITE = 0.02
+_EDGE_MM = 1e-6
+_SPARE_ROWS = 2 + int(MAX_MEV / KNOCK_ON_MEV)  # The weights, and all the electrons of one site.
+
+
+@kernel
+def transport(
+    voxels: Voxels,
+    tables: Tables,
+    energy_tally: Array,
+    photons: Array,
+    keys: Array,
+    field_axis: Vector,
+    tesla: float,
+    splitting: int,
+    stack: Array,
+    stack_keys: Array,
+) -> None:
+    """Add to the tally, in MeV, what each photon and its descendants deposit in each image.
+
+    A ray has `splitting` sites per mean free path of water.
+    The stack is scratch space for waiting particles. Its last two rows hold the weights of the
+    current ray and of the current site.
+    """
+    images = voxels.density.shape[1]
+    ray, site = stack[-1, WEIGHTS:], stack[-2, WEIGHTS:]
+    for history in range(len(photons)):
+        for column in range(WEIGHTS + images):
+            stack[0, column] = photons[history, min(column, WEIGHTS)]
+        stack_keys[0] = keys[history]
+        waiting = 1
+        while waiting:
+            waiting -= 1
+            (start, direction, mev), key = load(stack[waiting]), stack_keys[waiting]
+            for image in range(images):
+                ray[image] = stack[waiting, WEIGHTS + image]
+
+            row = math.log(mev / MIN_MEV) * PHOTON_ROWS_PER_LOG
+            water = _attenuation(tables, row, WATER, TOTAL)
+            spacing_mm = 1 / (water * splitting)
+            reached_mm, exit_mm = _span_inside(voxels, start, direction)
+            leg_mm = spacing_mm * fraction(random_bits(key, 0))
+            phase = fraction(random_bits(key, 1))
+            sites = 2
+            while reached_mm + leg_mm < exit_mm:
+                leg_start = along(start, direction, reached_mm)
+                _attenuate(voxels, tables, ray, row, leg_start, direction, leg_mm, phase)
+                reached_mm, leg_mm = reached_mm + leg_mm, spacing_mm
+                site_key = random_bits(key, sites)
+                sites += 1
+                if not _survives(ray, _LIGHTEST_RAY * _usual_weight(mev), site_key):
+                    break
+                position = along(start, direction, reached_mm)
+                voxel = _voxel_at(voxels, position)
+
+                # The kind of event is drawn as in water; the weights put that right.
+                pair_chance = _attenuation(tables, row, WATER, PAIR) / water
+                is_pair = fraction(random_bits(site_key, 0)) < pair_chance and mev > 1.03
+                chance = pair_chance if is_pair else 1 - pair_chance
+                for image in range(images):
+                    material = voxels.material[voxel, image]
+                    exposure = ray[image] * spacing_mm * voxels.density[voxel, image]
+                    absorbed = exposure * _attenuation(tables, row, material, PHOTO)
+                    energy_tally[voxel, image] += absorbed * mev
+                    event = _attenuation(tables, row, material, PAIR if is_pair else COMPTON)
+                    site[image] = exposure * event / chance
+                if not _survives(site, _LIGHTEST_SITE, random_bits(site_key, 1)):
+                    continue
+
+                bits = random_bits(site_key, 2)
+                if is_pair:
+                    # One annihilation photon of double weight stands for both, from this site.
+                    out_mev, copies, cosine = ELECTRON_MEV, 2, 2 * fraction(bits) - 1
+                    shared_mev = mev - 2 * ELECTRON_MEV
+                    charged_mev = shared_mev * fraction(random_bits(site_key, 3))
+                else:
+                    out_mev, copies = _compton_mev(mev, random_bits(site_key, 3)), 1
+                    cosine = 1 + ELECTRON_MEV / mev - ELECTRON_MEV / out_mev
+                    shared_mev = charged_mev = mev - out_mev
+                sine = math.sqrt(max(1 - cosine * cosine, 0.0))
+                out = deflected(direction, cosine, sine, tables.azimuth, bits)
+                heading = direction if is_pair else _recoil(direction, mev, out, out_mev)
+
+                axis, spare = field_axis, stack[waiting:-2]
+                for particle in range(copies):
+                    particle_key = random_bits(site_key, 4 + particle)
+                    for image in range(images):
+                        store(spare[0], position, heading, charged_mev)
+                        follow_electron(
+                            voxels, tables, energy_tally, image,
+                            spare, site[image], particle_key, axis, tesla,
+                        )  # fmt: skip
+                    charged_mev, axis = shared_mev - charged_mev, scaled(axis, -1.0)
+
+                lightest = _usual_weight(out_mev) / copies
+                wanted = out_mev > MIN_MEV and _survives(site, lightest, random_bits(site_key, 6))
+                if wanted and waiting < len(stack) - _SPARE_ROWS:
+                    store(stack[waiting], position, out, out_mev)
+                    for image in range(images):
+                        stack[waiting, WEIGHTS + image] = copies * site[image]
+                    stack_keys[waiting] = random_bits(site_key, 7)
+                    waiting += 1
+
+
+@helper
+def _attenuation(tables: Tables, row: float, material: int, process: int) -> float:
+    low = int(row)
+    below, above = tables.photon[low, material, process], tables.photon[low + 1, material, process]
+    return below + (row - low) * (above - below)  # type: ignore[no-any-return]
+
+
+@helper
+def _voxel_at(voxels: Voxels, position: Vector) -> int:
+    (nx, ny, _), (dx, dy, dz) = voxels.counts, voxels.size_mm
+    x, y, z = position
+    return (int(z * (1 / dz)) * ny + int(y * (1 / dy))) * nx + int(x * (1 / dx))
+
+
+@helper
+def _span_inside(voxels: Voxels, start: Vector, direction: Vector) -> tuple[float, float]:
+    """Return the distances at which a ray enters and leaves the grid."""
+    enters, leaves = 0.0, math.inf
+    for axis in range(3):
+        per_mm = 1 / (direction[axis] or 1e-30)
+        low = (_EDGE_MM - start[axis]) * per_mm
+        high = (voxels.counts[axis] * voxels.size_mm[axis] - _EDGE_MM - start[axis]) * per_mm
+        enters, leaves = max(enters, min(low, high)), min(leaves, max(low, high))
+    return enters, leaves
+
+
+@helper
+def _attenuate(
+    voxels: Voxels,
+    tables: Tables,
+    weights: Array,
+    row: float,
+    start: Vector,
+    direction: Vector,
+    length_mm: float,
+    phase: float,
+) -> None:
+    """Multiply each image's weight by its transmission, from evenly spaced samples."""
+    samples = int(length_mm / _SAMPLE_MM) + 1
+    step_mm = length_mm / samples
+    for image in range(len(weights)):
+        total = 0.0
+        for sample in range(samples):
+            voxel = _voxel_at(voxels, along(start, direction, (sample + phase) * step_mm))
+            material = voxels.material[voxel, image]
+            total += voxels.density[voxel, image] * _attenuation(tables, row, material, TOTAL)
+        weights[image] *= math.exp(-total * step_mm)
+
+
+@helper
+def _usual_weight(mev: float) -> float:
+    return max(1.0, _CHEAP_MEV / mev)
+
+
+@helper
+def _survives(weights: Array, lightest: float, bits: int) -> bool:
+    """Play Russian roulette, once for all images, if even the largest weight is too light."""
+    largest = 0.0
+    for image in range(len(weights)):
+        largest = max(largest, weights[image])
+    if largest >= lightest:
+        return True
+    if fraction(bits) * lightest >= largest:
+        return False
+    for image in range(len(weights)):
+        weights[image] *= lightest / largest
+    return True
+
+
+@helper
+def _compton_mev(mev: float, key: int) -> float:
+    """Draw the scattered photon's energy from the Klein-Nishina law, by Kahn's method."""
+    span = 2 * mev / ELECTRON_MEV
+    draws = 0
+    while True:
+        branch, spread = fraction(random_bits(key, draws)), fraction(random_bits(key, draws + 1))
+        if branch * (span + 9) <= span + 1:
+            ratio = 1 + span * spread
+            chance = 4 * (ratio - 1) / (ratio * ratio)
+        else:
+            ratio = (1 + span) / (1 + span * spread)
+            cosine = 1 - 2 * (ratio - 1) / span
+            chance = (cosine * cosine + 1 / ratio) / 2
+        if fraction(random_bits(key, draws + 2)) <= chance:
+            return mev / ratio
+        draws += 3
+
+
+@helper
+def _recoil(direction: Vector, mev: float, out: Vector, out_mev: float) -> Vector:
+    """Return the direction of the momentum that the photon lost."""
+    x, y, z = along(scaled(direction, mev), out, -out_mev)
+    return scaled((x, y, z), 1 / math.sqrt(x * x + y * y + z * z + 1e-30))
