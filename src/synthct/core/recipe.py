@@ -1,0 +1,124 @@
+"""A recipe: a method, and everything else that decides what is learned."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from synthct.core.limits import MAX_VOXELS_PER_AXIS
+from synthct.core.settings import Settings
+
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+ShareBelowOne: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+Side: TypeAlias = Annotated[int, Field(ge=1, le=MAX_VOXELS_PER_AXIS)]
+Shape: TypeAlias = tuple[Side, Side, Side]
+Spacing: TypeAlias = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class Preparation(Settings):
+    """How raw cases become pairs.
+
+    Attributes:
+        registration: `synthrad` is the challenge's own deformation; `none` takes pairs as supplied.
+        bias_correction: N4 on an MR, in training and in prediction.
+        masked: Learn only where both scans have data and agree on gas, and write air beyond the
+            body. If false, whole volumes are learned and predicted.
+        simulated_cbcts: CBCTs to simulate from each CT, in place of real sources.
+    """
+
+    registration: Literal["deformable", "synthrad", "rigid", "none"] = "deformable"
+    bias_correction: bool = False
+    masked: bool = True
+    simulated_cbcts: NonNegativeInt = 0
+    validation_share: ShareBelowOne = 0.12
+
+
+class Preprocessing(Settings):
+    """How a scan becomes network arrays. Shapes and spacings are (z, y, x).
+
+    Attributes:
+        spacing_mm: By default the median of the training scans.
+        spacing_tolerance: A scan's own spacing is kept on each axis where it is this close.
+        resize_to: Squeeze the whole scan into this shape, whatever its spacing.
+        pad_to: Pad with background to at least this shape. Nothing is ever cut off.
+        normalisation: `bright-tissue` and `soft-tissue` put air at 0 and that tissue at 1;
+            `z-score` uses the whole volume; `hu` clips to the CT range and divides by 1000.
+        clip: The largest normalised magnitude.
+        back_interpolation: From the network's grid to the scan's.
+    """
+
+    spacing_mm: Spacing | None = None
+    spacing_tolerance: ShareBelowOne = 0.12
+    resize_to: Shape | None = None
+    pad_to: Shape | None = None
+    normalisation: Literal["bright-tissue", "soft-tissue", "z-score", "hu"] = "bright-tissue"
+    clip: Annotated[float, Field(gt=0, le=15)] = 15.0
+    back_interpolation: Literal["linear", "nearest"] = "linear"
+
+
+class Augmentation(Settings):
+    """Random changes to each sample. Each value is the largest change, either way.
+
+    Attributes:
+        rotation_deg: About the z, y and x axes.
+        tilted_share: The share of samples that are also turned about y and x.
+        mirror: Flip left to right and head to foot.
+        scale, gain, gamma, bias_field: Natural logarithms of a factor.
+        noise: A standard deviation, in normalised units.
+        blur: The share of each voxel that is exchanged with its neighbours.
+    """
+
+    rotation_deg: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0, 0.0)
+    tilted_share: Share = 1.0
+    shift_voxels: NonNegativeFloat = 0.0
+    scale: NonNegativeFloat = 0.0
+    mirror: bool = False
+    gain: NonNegativeFloat = 0.0
+    gamma: NonNegativeFloat = 0.0
+    bias_field: NonNegativeFloat = 0.0
+    noise: NonNegativeFloat = 0.0
+    blur: Share = 0.0
+
+
+class Training(Settings):
+    """What the trainer does, whatever the method. It stops at the first limit that it reaches.
+
+    Attributes:
+        steps_per_case: A limit that grows with the number of training cases.
+        batch_size: Samples in each pass, on each device.
+        accumulation: Passes whose gradients make one step.
+        schedule: `decay` warms the learning rate up, then lowers it linearly to zero.
+        clip_gradient: The largest norm of a network's gradient.
+        averaging: The share of the run that the stored weights are a moving average over.
+        validations: How often the validation cases are scored, time allowing.
+        refit: Take the step count with the lowest validation MSE, then train afresh for that long
+            on all cases.
+        feature_weight: The weight of the feature loss, when a feature network is given.
+    """
+
+    minutes: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+    steps_per_case: PositiveInt | None = None
+    batch_size: PositiveInt = 1
+    accumulation: PositiveInt = 1
+    schedule: Literal["decay", "constant"] = "constant"
+    clip_gradient: PositiveFloat | None = None
+    averaging: ShareBelowOne = 0.0
+    validations: PositiveInt = 10
+    refit: bool = False
+    feature_weight: NonNegativeFloat = 0.1
+    seed: NonNegativeInt = 0
+
+
+class Recipe(Settings):
+    """A method with its preparation, preprocessing and settings.
+
+    Attributes:
+        settings: The method's own, which it checks.
+    """
+
+    method: str
+    preparation: Preparation = Preparation()
+    preprocessing: Preprocessing = Preprocessing()
+    augmentation: Augmentation = Augmentation()
+    training: Training = Training()
+    settings: dict[str, Any] = Field(default_factory=dict)

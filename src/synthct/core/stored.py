@@ -1,0 +1,28 @@
+"""Read what users have stored with us, which may come from another release."""
+
+import json
+from pathlib import Path
+
+from synthct.core.errors import InputError
+from synthct.core.settings import SettingsT, parse_settings
+
+
+def require_known_format(version: object, *, newest: int, name: object) -> None:
+    """Refuse something that a later release wrote."""
+    if not isinstance(version, int):
+        raise InputError(f"{name} has no format version, so synthct did not write it.")
+    if version > newest:
+        raise InputError(
+            f"{name} has format version {version}, but this synthct reads up to {newest}. "
+            "Upgrade synthct."
+        )
+
+
+def load_stored(kind: type[SettingsT], path: Path, *, newest: int) -> SettingsT:
+    """Read and check a JSON file that has a `format_version`."""
+    try:
+        values = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    require_known_format(values.get("format_version"), newest=newest, name=path)
+    return parse_settings(kind, values, name=path)

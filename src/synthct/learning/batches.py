@@ -1,0 +1,75 @@
+"""The stream of training batches. Each depends only on the seed, the process and its number."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from synthct.core.parallel import spans, thread_count
+from synthct.core.recipe import Augmentation, Recipe
+from synthct.learning.method import Batch, Method
+from synthct.learning.pairs import Pair
+from synthct.learning.samples import Sample
+
+_BLURRED_SHARE = 0.3
+_MOST_THREADS = 8
+
+
+def batches(
+    method: Method[Any], pairs: Sequence[Pair], recipe: Recipe, *, rank: int, first: int
+) -> Generator[Batch]:
+    """Yield batch `first` and all that follow, on the method's device."""
+    device, size = method.device, recipe.training.batch_size
+    threads = min(thread_count(), _MOST_THREADS)
+    # A CPU has no idle core to draw ahead on, and a third thread would stall the convolutions.
+    ahead = 0 if device.type == "cpu" else 2
+
+    def draw(number: int, part: slice) -> list[Sample]:
+        samples = []
+        for index in range(size)[part]:
+            random = np.random.default_rng([recipe.training.seed, rank, number, index])
+            pair = pairs[random.integers(len(pairs))]
+            samples.append(method.draw(pair, recipe.augmentation, random))
+        return samples
+
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[list[Future[list[Sample]]]] = deque()
+        for number in count(first):
+            parts = spans(size, most=-(-size // threads))
+            pending.append([pool.submit(draw, number, part) for part in parts])
+            if len(pending) > ahead:
+                samples = [sample for part in pending.popleft() for sample in part.result()]
+                stacked = (np.stack(arrays) for arrays in zip(*samples, strict=True))
+                yield Batch(*(torch.from_numpy(array).to(device) for array in stacked))
+
+
+def vary_intensity(source: Tensor, augmentation: Augmentation) -> Tensor:
+    """Change the contrast, shading, sharpness and noise of each source in a batch."""
+
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand((*source.shape[:2], *(shape or (1, 1, 1))), device=source.device)
+
+    if augmentation.blur:
+        padded = torch.cat([source[:, :, :1], source, source[:, :, -1:]], dim=2)
+        share = augmentation.blur * uniform() * (uniform()[:, :1] < _BLURRED_SHARE)
+        source = source.lerp((padded[:, :, :-2] + padded[:, :, 2:]) / 2, share)
+    if augmentation.gamma:
+        power = (augmentation.gamma * (2 * uniform() - 1)).exp()
+        source = (source.abs().clamp_min(1e-6).log() * power).exp().copysign(source)
+    if augmentation.gain or augmentation.bias_field:
+        corners = augmentation.bias_field * (2 * uniform(2, 2) - 1)
+        field = functional.interpolate(
+            corners, source.shape[-2:], mode="bilinear", align_corners=True
+        )
+        source = source * (field[:, :, None] + augmentation.gain * (2 * uniform() - 1)).exp()
+    if augmentation.noise:
+        source = source + torch.randn_like(source) * (augmentation.noise * uniform() ** 2)
+    return source

@@ -1,0 +1,114 @@
+"""A method's networks and optimisers, and one step of learning."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from synthct.core.recipe import Recipe
+from synthct.learning.batches import vary_intensity
+from synthct.learning.feature_loss import FeatureLoss
+from synthct.learning.hardware import Hardware
+from synthct.learning.method import SYNTHESIS, Batch, Method
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+
+class _Objective(nn.Module):
+    """One network's loss as a module, which is what torch shares between processes."""
+
+    def __init__(self, method: Method[Any], name: str) -> None:
+        super().__init__()
+        self.method, self.name, self.network = method, name, method.networks[name]
+
+    def forward(self, batch: Batch) -> Any:
+        return self.method.loss(self.name, batch)
+
+
+class Learner:
+    """Improves a method, and keeps a moving average of it.
+
+    Attributes:
+        averaged: What is validated and stored. It is the same in every process.
+    """
+
+    def __init__(
+        self,
+        method: Method[Any],
+        recipe: Recipe,
+        hardware: Hardware,
+        fabric: Fabric,
+        feature_loss: FeatureLoss | None,
+    ) -> None:
+        self.method, self.recipe, self.feature_loss = method, recipe, feature_loss
+        self.hardware, self.fabric = hardware, fabric
+        method.networks.to(fabric.device).train()
+        self.objectives = {
+            name: fabric.setup_module(_Objective(method, name)) for name in method.networks
+        }
+        self.optimisers = {name: method.optimisers(name) for name in method.networks}
+        for optimiser in self._all_optimisers():
+            for group in optimiser.param_groups:
+                group["initial_lr"] = group["lr"]
+        self.averaged = copy.deepcopy(method)
+        self.averaged.networks.eval()
+        both = (self.averaged.network.state_dict(), method.network.state_dict())
+        self._weights = [[w for w in state.values() if w.is_floating_point()] for state in both]
+
+    def step(self, batches: Sequence[Batch], *, rate: float, averaging_weight: float) -> Tensor:
+        """Update each network once, at this share of its learning rate.
+
+        Returns:
+            The synthesis network's loss; not finite if any loss or gradient was not.
+        """
+        augmentation = self.recipe.augmentation
+        batches = [b._replace(source=vary_intensity(b.source, augmentation)) for b in batches]
+        losses = {name: self._update(name, batches, rate) for name in self.objectives}
+        torch._foreach_lerp_(*self._weights, averaging_weight)
+        return losses[SYNTHESIS] + 0 * sum(losses.values())
+
+    def state(self) -> dict[str, Any]:
+        """Return all that a checkpoint must hold of the networks."""
+        return {
+            "networks": self.method.networks.state_dict(),
+            "averaged": self.averaged.network.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._all_optimisers()],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go back to what `state` returned."""
+        self.method.networks.load_state_dict(state["networks"])
+        self.averaged.network.load_state_dict(state["averaged"])
+        for optimiser, saved in zip(self._all_optimisers(), state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+
+    def _update(self, name: str, batches: Sequence[Batch], rate: float) -> Tensor:
+        objective, training = self.objectives[name], self.recipe.training
+        if len(self.objectives) > 1:
+            for other, network in self.method.networks.items():
+                network.requires_grad_(other == name)
+        total = torch.zeros((), device=self.fabric.device)
+        for batch in batches:
+            with self.fabric.no_backward_sync(objective, enabled=batch is not batches[-1]):
+                with self.hardware.autocast():
+                    loss, sct = objective(batch)
+                    if self.feature_loss and sct is not None:
+                        loss = loss + training.feature_weight * self.feature_loss(sct, batch)
+                self.fabric.backward(loss / len(batches))
+            total += loss.detach() / len(batches)
+        norm = nn.utils.clip_grad_norm_(objective.parameters(), training.clip_gradient or math.inf)
+        for optimiser in self.optimisers[name]:
+            for group in optimiser.param_groups:
+                group["lr"] = group["initial_lr"] * rate
+            optimiser.step()
+            optimiser.zero_grad()
+        return total + 0 * norm
+
+    def _all_optimisers(self) -> list[torch.optim.Optimizer]:
+        return [optimiser for own in self.optimisers.values() for optimiser in own]

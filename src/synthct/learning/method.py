@@ -1,0 +1,103 @@
+"""What a method must supply. The trainer, the store and prediction own the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from synthct.core.progress import Progress
+from synthct.core.recipe import Augmentation
+from synthct.core.settings import Settings, SettingsT
+from synthct.learning.pairs import Pair
+from synthct.learning.samples import Sample
+
+SYNTHESIS = "synthesis"
+"""The name of the network that a model stores."""
+
+
+class Batch(NamedTuple):
+    """Stacked samples on the device: (sample, channel, z, y, x)."""
+
+    source: Tensor
+    ct: Tensor
+    weight: Tensor
+
+
+class Loss(NamedTuple):
+    """What to minimise and, for the synthesis network, its estimate of `Batch.ct`."""
+
+    value: Tensor
+    sct: Tensor | None = None
+
+
+class Estimate(NamedTuple):
+    """Tensors on the CPU, of the shape (z, y, x), in units of 1000 HU.
+
+    Attributes:
+        error: The expected size of the error before calibration, if the method can tell.
+    """
+
+    sct: Tensor
+    error: Tensor | None = None
+
+
+class Method(ABC, Generic[SettingsT]):
+    """A way to learn synthetic CT.
+
+    Attributes:
+        settings_type: Checks the recipe's `[settings]`.
+        prediction_keys: The settings that may be changed when predicting.
+        networks: Trained in this order in each step. One is named `SYNTHESIS`.
+    """
+
+    settings_type: ClassVar[type[Settings]]
+    prediction_keys: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, settings: SettingsT, *, channels: int) -> None:
+        self.settings = settings
+        self.networks = nn.ModuleDict(self.build_networks(channels))
+
+    @property
+    def network(self) -> Any:
+        """The synthesis network."""
+        return self.networks[SYNTHESIS]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.networks.parameters()).device
+
+    @abstractmethod
+    def build_networks(self, channels: int) -> dict[str, nn.Module]:
+        """Return new networks for a source with this many channels."""
+
+    @abstractmethod
+    def optimisers(self, name: str) -> Sequence[torch.optim.Optimizer]:
+        """Return new optimisers that between them hold the parameters of one network."""
+
+    @abstractmethod
+    def draw(self, pair: Pair, augmentation: Augmentation, random: np.random.Generator) -> Sample:
+        """Return one sample, always of one shape. Called from several threads."""
+
+    @abstractmethod
+    def loss(self, name: str, batch: Batch) -> Loss:
+        """Return the loss of one network."""
+
+    @abstractmethod
+    def synthesise(
+        self, source: Tensor, settings: SettingsT, *, seed: int, progress: Progress
+    ) -> Estimate:
+        """Return the CT of a normalised source, which is on the CPU: (channel, z, y, x)."""
+
+    def validation_settings(self) -> SettingsT:
+        """Return the settings with which validation cases are synthesised during training."""
+        return self.settings
+
+
+def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
+    """Return the mean of the values that count; 0 if none does."""
+    return (values * weight).sum() / weight.sum().clamp_min(1.0)

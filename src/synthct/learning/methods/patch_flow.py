@@ -1,0 +1,183 @@
+"""patch-flow: one evaluation gives the best estimate, and a flow adds CT texture on request.
+
+The flow carries Gaussian noise to what the first estimate missed, measured in units of the error
+that the network expects at each voxel. It reads the first evaluation's features and sends no
+gradient back, so it costs the first estimate nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+from torch import Tensor, nn
+from torch.nn import functional
+
+from synthct.core.parallel import spans
+from synthct.core.progress import Progress
+from synthct.core.recipe import Augmentation, Shape, Share
+from synthct.core.settings import Settings
+from synthct.learning.method import SYNTHESIS, Batch, Estimate, Loss, Method, weighted_mean
+from synthct.learning.muon import Muon
+from synthct.learning.networks.flow_head import FlowHead
+from synthct.learning.networks.slice_unet import SliceUNet
+from synthct.learning.pairs import Pair
+from synthct.learning.samples import Sample, cut_sample
+
+_SIDE_LOSS_WEIGHT = 0.01
+_FLOW_SHARE_OF_BATCH = 1 / 8
+_LARGEST_RESIDUAL = 8.0
+# Small slabs stay in a CPU's cache; a GPU needs large ones to be busy.
+_SLAB_VOXELS = {"cpu": 2**19, "cuda": 2**23, "mps": 2**22}
+_SLAB_SLICES_PER_HALO = 6
+
+
+class PatchFlowSettings(Settings):
+    """The `[settings]` of patch-flow. For the network's, see `SliceUNet`.
+
+    Attributes:
+        patch: Voxels (z, y, x) of CT in each sample.
+        bone_share: The share of the patches that lie on bone.
+        squared_weight: The weight of the squared error beside the absolute one, in 1000 HU.
+        learning_rate: Muon's, for the hidden kernels.
+        adam_learning_rate: For all other parameters.
+        steps: Of the flow when predicting. 1 is the best estimate and draws no noise.
+        slab_slices: Slices predicted at once. It changes memory and time, not the result.
+    """
+
+    reach: NonNegativeInt = 2
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (32, 48, 80, 128)
+    encoder: tuple[NonNegativeInt, ...] = (1, 2, 2, 4)
+    decoder: tuple[NonNegativeInt, ...] = (1, 2, 2)
+    flat_levels: NonNegativeInt = 8
+    flow_width: PositiveInt = 24
+    patch: Shape = (1, 80, 80)
+    bone_share: Share = 0.5
+    squared_weight: NonNegativeFloat = 1.0
+    learning_rate: PositiveFloat = 0.01
+    adam_learning_rate: PositiveFloat = 0.002
+    weight_decay: NonNegativeFloat = 0.05
+    steps: PositiveInt = 1
+    slab_slices: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        levels = len(self.widths)
+        if (len(self.encoder), len(self.decoder)) != (levels, levels - 1):
+            raise ValueError(
+                f"{levels} widths need {levels} numbers in encoder and {levels - 1} in decoder."
+            )
+        if any(side % 2**levels for side in self.patch[1:]):
+            raise ValueError(f"The last two sides of patch must be multiples of {2**levels}.")
+        return self
+
+
+class PatchFlow(Method[PatchFlowSettings]):
+    """Our method; see the module's description."""
+
+    settings_type = PatchFlowSettings
+    prediction_keys = ("steps", "slab_slices")
+
+    def build_networks(self, channels: int) -> dict[str, nn.Module]:
+        settings = self.settings
+        shape = settings.model_dump(
+            include={"reach", "widths", "encoder", "decoder", "flat_levels"}
+        )
+        parts = {
+            "unet": SliceUNet(channels, **shape),
+            "flow": FlowHead(settings.widths[0], settings.flow_width),
+        }
+        network = nn.ModuleDict(parts)
+        for kernel in network.parameters():
+            if kernel.ndim > 3:
+                kernel.data = kernel.data.movedim(1, -1).contiguous().movedim(-1, 1)
+        return {SYNTHESIS: network}
+
+    def optimisers(self, name: str) -> Sequence[torch.optim.Optimizer]:
+        settings, kernels = self.settings, self.network.unet.hidden_kernels()
+        others = [p for p in self.network.parameters() if not any(p is k for k in kernels)]
+        return (
+            Muon(kernels, lr=settings.learning_rate, weight_decay=settings.weight_decay),
+            torch.optim.Adam(others, settings.adam_learning_rate, (0.9, 0.99), fused=True),
+        )
+
+    def draw(self, pair: Pair, augmentation: Augmentation, random: np.random.Generator) -> Sample:
+        patch = self.settings.patch
+        centre = pair.random_centre(random, on_bone=random.random() < self.settings.bone_share)
+        # Off the centre, or the network would learn that bone lies in the middle of a patch.
+        offset = np.rint(random.uniform(-0.25, 0.25, 3) * patch)
+        return cut_sample(
+            pair,
+            centre=centre + offset,
+            shape=patch,
+            augmentation=augmentation,
+            random=random,
+            extra_slices=self.settings.reach,
+        )
+
+    def loss(self, name: str, batch: Batch) -> Loss:
+        features, sct, log_error = self.network.unet(batch.source)
+        ct, weight = batch.ct.view_as(sct), batch.weight.view_as(sct)
+        miss = ct - sct
+        voxel_loss = weighted_mean(miss.abs() + self.settings.squared_weight * miss**2, weight)
+        residual = miss.detach() * (-log_error).exp()
+        laplace_loss = weighted_mean(residual.abs() + log_error, weight)
+        few = slice(None, None, round(1 / _FLOW_SHARE_OF_BATCH))
+        flow_loss = self._flow_loss(features[few].detach(), residual[few].detach(), weight[few])
+        total = voxel_loss + _SIDE_LOSS_WEIGHT * (laplace_loss + flow_loss)
+        return Loss(total, sct.view_as(batch.ct))
+
+    def synthesise(
+        self, source: Tensor, settings: PatchFlowSettings, *, seed: int, progress: Progress
+    ) -> Estimate:
+        unet, (_, slices, rows, columns) = self.network.unet, source.shape
+        most = settings.slab_slices or max(
+            _SLAB_VOXELS[self.device.type] // (rows * columns), _SLAB_SLICES_PER_HALO * unet.halo, 1
+        )
+        sct = torch.empty(source.shape[1:])
+        error = torch.empty(source.shape[1:], dtype=torch.float16)
+        for slab in spans(slices, most=most):
+            progress("Predicting", slab.start / slices, "")
+            first, last = max(slab.start - unet.halo, 0), min(slab.stop + unet.halo, slices)
+            block = source[:, max(first - unet.reach, 0) : last + unet.reach].to(self.device)
+            ends = (max(unet.reach - first, 0), max(last + unet.reach - slices, 0))
+            padding = (0, -columns % unet.stride, 0, -rows % unet.stride, *ends)
+            outputs = unet(functional.pad(block[None], padding, mode="replicate"))
+            features, ct, log_error = (o[slab.start - first : slab.stop - first] for o in outputs)
+            expected = log_error.exp()
+            if settings.steps > 1:
+                noise = torch.stack([_noise(seed, z, ct.shape[1:]) for z in range(slices)[slab]])
+                ct = ct + expected * self._flow(features, noise.to(self.device), settings.steps)
+            sct[slab], error[slab] = ct[:, 0, :rows, :columns], expected[:, 0, :rows, :columns]
+        progress("Predicting", 1.0, "")
+        return Estimate(sct, error)
+
+    def _flow_loss(self, features: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
+        residual = residual.clamp(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL) * weight
+        time = torch.rand((len(residual), 1, 1, 1), device=residual.device)
+        state = torch.randn_like(residual).lerp(residual, time)
+        return weighted_mean((self.network.flow(features, state, time) - residual) ** 2, weight)
+
+    def _flow(self, features: Tensor, noise: Tensor, steps: int) -> Tensor:
+        """Integrate by Euler steps. The first is free: at t = 0 the best guess is no residual."""
+        state = noise * (1 - 1 / steps)
+        for step in range(1, steps):
+            time = torch.full((len(noise), 1, 1, 1), step / steps, device=noise.device)
+            state = state.lerp(self.network.flow(features, state, time), 1 / (steps - step))
+        return state
+
+
+def _noise(seed: int, slice_index: int, shape: Sequence[int]) -> Tensor:
+    """Return noise that is the same for a slice in any slab and on any device."""
+    random = np.random.default_rng([seed, slice_index])
+    return torch.from_numpy(random.standard_normal(shape, dtype=np.float32))

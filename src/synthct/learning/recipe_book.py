@@ -1,0 +1,114 @@
+"""Find a recipe by name or file, and apply changes to it."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from synthct.core.errors import InputError
+from synthct.core.recipe import Recipe
+from synthct.core.settings import parse_settings, read_toml, suggestion
+from synthct.learning.methods import checked_settings
+
+DEFAULT_RECIPE = "patch-flow"
+_BUNDLED = Path(__file__).parent / "recipes"
+_LIMITS = ("minutes", "steps", "steps_per_case")
+
+
+def bundled_recipes() -> list[str]:
+    """Return the names of the recipes that come with synthct."""
+    return sorted(path.stem for path in _BUNDLED.glob("*.toml"))
+
+
+def load_recipe(
+    source: str | os.PathLike[str] | Recipe = DEFAULT_RECIPE,
+    *,
+    modality: str | None = None,
+    changes: Mapping[str, Any] | None = None,
+) -> Recipe:
+    """Return a checked recipe with every setting filled in.
+
+    Args:
+        source: A bundled recipe's name, a TOML file or a recipe.
+        modality: With `CBCT`, each file's `[for_cbct]` table applies over the rest of it.
+        changes: Values by dotted key, such as `training.batch_size`.
+    """
+    given = isinstance(source, Recipe)
+    name = "The recipe" if given else f"Recipe {source}"
+    values = source.model_dump() if isinstance(source, Recipe) else _read(source, modality)
+    nested: dict[str, Any] = {}
+    for dotted, value in (changes or {}).items():
+        *tables, key = dotted.split(".")
+        change = {key: value}
+        for table in reversed(tables):
+            change = {table: change}
+        nested = _merged(nested, change)
+    recipe = parse_settings(Recipe, _with_changes(values, nested), name=name)
+    if not any(getattr(recipe.training, limit) for limit in _LIMITS):
+        raise InputError(f"{name} never ends. Set training.minutes or training.steps.")
+    settings = checked_settings(recipe.method, recipe.settings, name=f"{name}, [settings]")
+    return recipe.changed(settings=settings.model_dump(mode="json"))
+
+
+def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `key=value` texts. A value is TOML, a bare word, or `none` to unset the key."""
+    changes: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set {assignment} has no value. Write it as KEY=VALUE.")
+        try:
+            changes[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            changes[key] = None if text.lower() == "none" else text
+    return changes
+
+
+def recipe_as_toml(recipe: Recipe) -> str:
+    """Return a recipe file that gives exactly this recipe."""
+    values = recipe.model_dump(mode="json", exclude_none=True)
+    values["settings"] = {key: value for key, value in recipe.settings.items() if value is not None}
+    return tomli_w.dumps(values)
+
+
+def _read(source: str | os.PathLike[str], modality: str | None) -> dict[str, Any]:
+    bundled = str(source) in bundled_recipes()
+    path = _BUNDLED / f"{source}.toml" if bundled else Path(source)
+    if not path.is_file():
+        raise InputError(
+            f"There is no recipe or file called {source}. "
+            f"{suggestion(str(source), bundled_recipes())}"
+        )
+    values = read_toml(path)
+    for_cbct = values.pop("for_cbct", {})
+    if not isinstance(for_cbct, Mapping):
+        raise InputError(f"{path}: for_cbct must be a table, such as [for_cbct.training].")
+    if modality == "CBCT":
+        values = _with_changes(values, for_cbct)
+    base = values.pop("base", None if "method" in values else DEFAULT_RECIPE)
+    if base is None:
+        return values
+    if base not in bundled_recipes():
+        raise InputError(f"{path}: unknown base '{base}'. {suggestion(base, bundled_recipes())}")
+    return _with_changes(_read(base, modality), values)
+
+
+def _with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge, letting a new limit on the run replace the old ones rather than join them."""
+    training = changes.get("training")
+    if isinstance(training, Mapping) and any(training.get(limit) for limit in _LIMITS):
+        values = _merged(values, {"training": dict.fromkeys(_LIMITS)})
+    return _merged(values, changes)
+
+
+def _merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
+    for key, change in changes.items():
+        both_tables = isinstance(change, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merged(merged[key], change) if both_tables else change
+    return merged

@@ -1,0 +1,105 @@
+"""Models on disk: a folder with safetensors weights and a JSON card. Loading runs no code."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import safetensors.torch
+from torch import nn
+
+from synthct.core.card import MODEL_FORMAT, Card
+from synthct.core.checksum import checksum_of, file_checksum
+from synthct.core.errors import InputError
+from synthct.core.safe_write import output_folder
+from synthct.core.settings import suggestion
+from synthct.core.stored import load_stored
+from synthct.learning.method import Method
+from synthct.learning.methods import build_method
+
+CARD_NAME = "card.json"
+WEIGHTS_NAME = "weights.safetensors"
+MODEL_FILES = (CARD_NAME, WEIGHTS_NAME)
+_BUNDLED = Path(__file__).parents[1] / "models"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained model. Its weights are read when first used."""
+
+    folder: Path
+    card: Card
+
+    @property
+    def checksum(self) -> str:
+        """Stands for the weights and for everything in the card."""
+        return checksum_of(self.card.model_dump(exclude_defaults=True))
+
+    @functools.cached_property
+    def method(self) -> Method[Any]:
+        """The method, holding the trained weights."""
+        path = self.folder / WEIGHTS_NAME
+        damaged = InputError(
+            f"{path} is missing, damaged or not the one that its card describes. "
+            "Copy the whole model folder again."
+        )
+        if not path.is_file() or file_checksum(path) != self.card.weights_sha256:
+            raise damaged
+        method = build_method(self.card.recipe, channels=len(self.card.channels))
+        try:
+            method.network.load_state_dict(safetensors.torch.load_file(path))
+        except RuntimeError as error:
+            raise damaged from error
+        method.networks.eval()
+        return method
+
+
+ModelSource: TypeAlias = str | os.PathLike[str] | Model | Sequence[str | os.PathLike[str] | Model]
+
+
+def bundled_models() -> list[str]:
+    """Return the names of the models that come with synthct."""
+    return sorted(card.parent.name for card in _BUNDLED.glob(f"*/{CARD_NAME}"))
+
+
+def load_models(source: ModelSource) -> list[Model]:
+    """Open a model folder, a bundled model by name, a folder of models, or several of these.
+
+    Pass the result to `predict` to keep the weights in memory between scans.
+    """
+    if isinstance(source, Model):
+        return [source]
+    if not isinstance(source, str | os.PathLike):
+        return [model for item in source for model in load_models(item)]
+    cards = _cards_in(Path(source))
+    if not cards and str(source) in bundled_models():
+        cards = _cards_in(_BUNDLED / source)
+    if not cards:
+        raise InputError(
+            f"{source} is neither a folder with a model's {CARD_NAME} nor a bundled model. Give "
+            f"the folder that `synthct train` wrote, or a name. "
+            f"{suggestion(str(source), bundled_models())}"
+        )
+    return [Model(card.parent, load_stored(Card, card, newest=MODEL_FORMAT)) for card in cards]
+
+
+def write_model(folder: Path, card: Card, network: nn.Module, *, overwrite: bool) -> Model:
+    """Store a synthesis network with its card."""
+    tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    weights = safetensors.torch.save(tensors)
+    card = card.changed(weights_sha256=hashlib.sha256(weights).hexdigest())
+    with output_folder(folder, overwrite=overwrite, ours=MODEL_FILES) as partial:
+        (partial / WEIGHTS_NAME).write_bytes(weights)
+        (partial / CARD_NAME).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    return Model(folder, card)
+
+
+def _cards_in(folder: Path) -> list[Path]:
+    """Return the folder's own card, or else those of the models in its subfolders."""
+    found: Iterable[Path] = folder.glob(f"[!.]*/{CARD_NAME}")
+    return [folder / CARD_NAME] if (folder / CARD_NAME).is_file() else sorted(found)
