@@ -19,7 +19,7 @@ from synthct.core.volume import Array, Volume
 from synthct.resample import resample
 
 _SAME_PLANE_MM = 0.1
-_THICKEST_SLICE_MM = 10.5
+THICKEST_SLICE_MM = 10.5
 _SNAP_SLICES = 0.1
 _LONE_PLANE_MM = 1.0
 _SAMPLES_IN_BOX = 1_000_000
@@ -162,9 +162,11 @@ def _fill(contours: Contours, grid: Grid, *, lone_plane_mm: float) -> Volume:
 def _slabs(planes_mm: Floats, usual_step_mm: float) -> tuple[Floats, Floats]:
     """Return where each plane's slab begins and ends, bridging slice steps but not gaps."""
     gaps = np.diff(planes_mm)
-    # A step that comes twice in a row is a change of slice thickness.
-    twice = np.pad(np.isclose(gaps[:-1], gaps[1:], rtol=0.05), 1)
-    repeated = (twice[:-1] | twice[1:])[: len(gaps)] & (gaps <= _THICKEST_SLICE_MM)
+    # A step that comes three times in a row is a change of slice thickness.
+    repeated = np.zeros(len(gaps), bool)
+    for n in range(len(gaps) - 2):
+        repeated[n : n + 3] |= np.ptp(gaps[n : n + 3]) < _SAME_PLANE_MM
+    repeated &= gaps <= THICKEST_SLICE_MM
     steps = np.where(repeated | (gaps <= 1.5 * usual_step_mm), gaps, np.nan)
     below, above = np.r_[np.nan, steps], np.r_[steps, np.nan]
     own = np.nan_to_num(np.fmin(below, above), nan=usual_step_mm)

@@ -18,6 +18,10 @@ app = cyclopts.App(
     result_action="return_int_as_exit_code_else_zero",
     exit_on_error=False,
 )
+app.command("synthct.cli.evaluate:evaluate", name="evaluate")
+dose = cyclopts.App(name="dose", help="Calculate, compare and check dose.")
+app.command(dose)
+dose.command("synthct.cli.dose_compare:compare", name="compare")
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ from synthct.core.settings import suggestion
 from synthct.core.volume import Array, Volume, require_same_grid
 
 _TRUNK = (2, 3, 5, 6, *range(10, 15), *range(26, 52), 79, *range(92, 117))
-_REGION_LABELS = {"AB": _TRUNK, "TH": _TRUNK, "HN": (15, 16, 17, *range(26, 51), 79, 90, 91)}
+SCORED_REGIONS = {"AB": _TRUNK, "TH": _TRUNK, "HN": (15, 16, 17, *range(26, 51), 79, 90, 91)}
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class GeometryScores:
 
 def region_labels(region: str) -> tuple[int, ...]:
     """Return the TotalSegmentator v2 labels that are scored in a SynthRAD2025 region."""
-    if region.upper() not in _REGION_LABELS:
-        raise InputError(f"'{region}' is no SynthRAD2025 region. {suggestion('', _REGION_LABELS)}")
-    return _REGION_LABELS[region.upper()]
+    if region.upper() not in SCORED_REGIONS:
+        raise InputError(f"'{region}' is no SynthRAD2025 region. {suggestion('', SCORED_REGIONS)}")
+    return SCORED_REGIONS[region.upper()]
 
 
 def geometry_scores(

@@ -1,0 +1,208 @@
+"""`synthct dose compare`, and the options and tables that `dose check` shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from synthct.cli.output import (
+    Json,
+    Overwrite,
+    progress_bars,
+    show,
+    show_failures,
+    show_lines,
+    show_table,
+)
+from synthct.core.errors import CheckError, InputError
+
+if TYPE_CHECKING:
+    from synthct.metrics.dvh_difference import DvhDifference
+    from synthct.qa.dose_cohort import DoseCohortSummary
+    from synthct.qa.dose_comparison import DoseComparison
+    from synthct.workflows.dose_compare import DoseCohortComparison
+
+Prescription = Annotated[float | None, Parameter(help="The prescribed dose in Gy.")]
+Target = Annotated[str | None, Parameter(help="The structure to judge. By default every PTV.")]
+Alias = Annotated[
+    list[str] | None,
+    Parameter(help="NAME=OTHER,OTHER: call these structures NAME. May be repeated."),
+]
+Tolerances = Annotated[Path | None, Parameter(help="A TOML file with the site's limits.")]
+Local = Annotated[bool, Parameter(help="Use local rather than global gamma.")]
+
+_ORGAN_STATISTICS = ("D2", "mean")
+
+
+def compare(
+    reference: Path,
+    evaluated: Path | None = None,
+    /,
+    *,
+    structures: Path | None = None,
+    prescription: Prescription = None,
+    target: Target = None,
+    alias: Alias = None,
+    tolerances: Tolerances = None,
+    local: Local = False,
+    registration: Path | None = None,
+    csv: Path | None = None,
+    curves: Path | None = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> int:
+    """Compare two doses from any planning system: DVH differences, gamma and a verdict.
+
+    Args:
+        reference: The dose on the real CT; or, alone, a CSV or folder of cases.
+        evaluated: The dose on the synthetic CT.
+        structures: An RTSTRUCT, a mask or a folder of masks.
+        registration: A rigid REG, where the doses or structures are in different frames.
+        csv: Write a row per structure to this file.
+        curves: Write the DVH curves to this CSV file.
+    """
+    from synthct.workflows import dose_compare as workflow
+    from synthct.workflows.batch import batch_exit_status
+
+    with progress_bars() as progress:
+        result = workflow.compare(
+            reference,
+            evaluated,
+            structures=structures,
+            prescription=prescription,
+            target=target,
+            aliases=parse_aliases(alias),
+            tolerances=tolerances,
+            local=local,
+            registration=registration,
+            csv=csv,
+            curves=curves,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    status = CheckError.exit_status if result.verdict == "fail" else 0
+    if not isinstance(result, workflow.DoseCohortComparison):
+        show(result, show_comparison, json=json)
+        return status
+    show(result, _show_cohort, json=json)
+    show_failures(result.failures)
+    return max(status, batch_exit_status(result.failures))
+
+
+def parse_aliases(options: Sequence[str] | None) -> dict[str, list[str]]:
+    """Turn each `NAME=OTHER,OTHER` into an entry."""
+    aliases: dict[str, list[str]] = {}
+    for option in options or ():
+        name, _, others = (part.strip() for part in option.partition("="))
+        if not (name and others):
+            raise InputError(f"--alias '{option}' is unclear. Write it as PTV=PTV_60,PTVhigh.")
+        aliases.setdefault(name, []).extend(other.strip() for other in others.split(","))
+    return aliases
+
+
+def show_comparison(result: DoseComparison) -> None:
+    """Print one case's differences, pass rates and verdict."""
+    if result.structures:
+        names = sorted(result.structures, key=lambda name: name not in result.targets)
+        show_table(
+            ("Structure", "cm3", "", "Reference", "Evaluated", "Difference", "% of prescription"),
+            (
+                row
+                for name in names
+                for row in _structure_rows(name, result.structures[name], name in result.targets)
+            ),
+        )
+    details = result.gamma_details
+    show_table(
+        ("Gamma", "Pass rate"), ((name, f"{rate:.2f}%") for name, rate in result.gamma.items())
+    )
+    show_lines(
+        f"Gamma is {details.mode}, in {details.points:,} reference voxels above "
+        f"{details.threshold_percent:g}% of {details.normalisation_gy:.4g} Gy "
+        f"({details.points_not_covered:,} more are beyond the evaluated grid); the search "
+        "interpolates in steps of a tenth of the distance.",
+        f"Prescription: {result.prescription_gy:.4g} Gy ({result.prescription_source}).",
+        f"SynthRAD dose MAE: {_number(result.dose_mae, '.5f')}; "
+        f"DVH metric: {_number(result.dvh_metric, '.5f')}.",
+        *result.notes,
+    )
+    _show_verdict(result)
+
+
+def show_cohort_summary(summary: DoseCohortSummary) -> None:
+    """Print a cohort's figures, its worst case and its verdict."""
+    rows = [
+        (
+            name,
+            s.count,
+            *(_number(v, ".4g") for v in (s.mean, s.sd, s.minimum, s.median, s.maximum)),
+        )
+        for name, s in summary.metrics.items()
+    ]
+    show_table(("Metric", "Cases", "Mean", "SD", "Least", "Median", "Most"), rows)
+    gamma = summary.tolerances.gamma
+    show_lines(
+        f"Gamma is {gamma.mode}, above {gamma.threshold_percent:g}% of each case's prescription "
+        "or, if it has none, maximum.",
+        f"Within {summary.tolerances.target_fail_percent:g}%: "
+        f"{summary.within_tolerance_percent:.1f}% of patients. "
+        f"Worst case: {summary.worst_case or '-'}.",
+    )
+    _show_verdict(summary)
+
+
+def _show_cohort(result: DoseCohortComparison) -> None:
+    criteria = next((case.gamma for case in result.cases.values()), {})
+    show_table(
+        ("Case", "Target", "Largest difference (%)", *criteria, "Verdict"),
+        (
+            (
+                name,
+                case.target,
+                _number(case.target_difference_percent, "+.2f"),
+                *(f"{rate:.2f}%" for rate in case.gamma.values()),
+                case.verdict,
+            )
+            for name, case in result.cases.items()
+        ),
+    )
+    show_lines(*(f"{name}: {why}" for name, case in result.cases.items() for why in case.reasons))
+    show_cohort_summary(result)
+
+
+def _structure_rows(name: str, found: DvhDifference, is_target: bool) -> list[tuple[str, ...]]:
+    rows = [
+        (
+            statistic,
+            f"{d.reference_gy:.2f} Gy",
+            f"{d.evaluated_gy:.2f} Gy",
+            f"{d.difference_gy:+.2f} Gy",
+            f"{d.difference_percent:+.2f}",
+        )
+        for statistic, d in found.statistics.items()
+        if is_target or statistic in _ORGAN_STATISTICS
+    ]
+    if is_target:
+        before, after = found.reference_v95_percent, found.evaluated_v95_percent
+        rows.append(("V95", f"{before:.1f}%", f"{after:.1f}%", f"{after - before:+.1f}%", ""))
+    if found.share_not_covered >= 0.005:
+        name += f" ({1 - found.share_not_covered:.0%} covered)"
+    heads = [(name, f"{found.volume_cm3:.2f}"), *[("", "")] * (len(rows) - 1)]
+    return [(*head, *row) for head, row in zip(heads, rows, strict=True)]
+
+
+def _show_verdict(result: DoseComparison | DoseCohortSummary) -> None:
+    show_lines(
+        "",
+        *(f"{check.name} [{check.status}]: {check.message}" for check in result.checks),
+        f"Limits: {result.tolerances.origin}.",
+        f"Verdict: {result.verdict}",
+    )
+
+
+def _number(value: float, form: str) -> str:
+    return "-" if math.isnan(value) else format(value, form)

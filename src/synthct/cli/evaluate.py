@@ -1,0 +1,166 @@
+"""`synthct evaluate`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from synthct.cli.output import (
+    Json,
+    Overwrite,
+    progress_bars,
+    show,
+    show_failures,
+    show_lines,
+    show_table,
+)
+
+if TYPE_CHECKING:
+    from synthct.metrics.evaluation import Evaluation
+    from synthct.workflows.evaluate import CohortEvaluation
+
+# Each figure's heading and decimals.
+_FIGURES = {
+    "mae": ("MAE (HU)", 1),
+    "mean_error": ("Mean error (HU)", 1),
+    "gas_mae": ("Gas MAE (HU)", 1),
+    "soft_tissue_mae": ("Soft-tissue MAE (HU)", 1),
+    "bone_mae": ("Bone MAE (HU)", 1),
+    "psnr": ("PSNR (dB)", 2),
+    "ssim": ("SSIM", 4),
+    "ms_ssim": ("MS-SSIM", 4),
+    "psnr_2023": ("PSNR 2023 (dB)", 2),
+    "ssim_2023": ("SSIM 2023", 4),
+    "dice": ("Dice", 3),
+    "hd95_mm": ("HD95 (mm)", 2),
+    "missed_labels": ("Missed labels", 0),
+    "covered_percent": ("Mask scored (%)", 1),
+}
+_PER_CASE = ("mae", "mean_error", "bone_mae", "psnr", "ms_ssim", "dice", "covered_percent")
+
+
+def evaluate(
+    sct: Path,
+    ct: Path,
+    /,
+    *,
+    mask: Path | None = None,
+    registration: Path | None = None,
+    deform: bool = False,
+    source: Path | None = None,
+    labels: tuple[Path, Path] | None = None,
+    segment: bool = False,
+    region: str | None = None,
+    versus: Path | None = None,
+    csv: Path | None = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> int:
+    """Score a synthetic CT against a real one, for a case or a cohort.
+
+    Args:
+        sct: An image, or a folder with one per case.
+        ct: An image or a patient's folder; or a folder of patients or a CSV of cases.
+        mask: The voxels to score. By default the case's mask, or else the body in the real CT.
+        registration: A rigid REG that links the two frames of reference.
+        deform: Score against the CT deformed onto the source, as SynthRAD2025 does.
+        source: The MR or CBCT for --deform, if it is not in the patient's folder.
+        labels: Two label images or folders of them, the sCT's and the CT's, for Dice and HD95.
+        segment: Make those labels with TotalSegmentator.
+        region: AB, TH or HN: score only SynthRAD2025's labels.
+        versus: A second method's sCTs, to compare with case by case.
+        csv: Write a row per case to this file.
+    """
+    from synthct.workflows import evaluate as workflow
+    from synthct.workflows.batch import batch_exit_status
+
+    with progress_bars() as progress:
+        result = workflow.evaluate(
+            sct,
+            ct,
+            mask=mask,
+            registration=registration,
+            deform=deform,
+            source=source,
+            labels=labels,
+            segment=segment,
+            region=region,
+            versus=versus,
+            csv=csv,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    if not isinstance(result, workflow.CohortEvaluation):
+        show(result, show_evaluation, json=json)
+        return 0
+    show(result, _show_cohort, json=json)
+    failures = [*result.failures, *(result.versus.failures if result.versus else ())]
+    show_failures(failures)
+    return batch_exit_status(failures)
+
+
+def show_evaluation(result: Evaluation) -> None:
+    """Print one case's scores."""
+    figures = result.figures()
+    names = [name for name in _FIGURES if name in figures and not name.endswith("_mae")]
+    show_table(("Metric", "Value"), ((_FIGURES[n][0], _number(n, figures[n])) for n in names))
+    show_table(
+        ("Tissue in the real CT", "Voxels", "MAE (HU)", "Mean error (HU)"),
+        (
+            (
+                name.replace("_", " "),
+                f"{t.voxels:,}",
+                *(_number("mae", v) for v in (t.mae, t.mean_error)),
+            )
+            for name, t in result.tissues.items()
+        ),
+    )
+    low, high = result.range_hu
+    show_lines(
+        f"Mask: {result.mask}; {result.voxels:,} voxels scored.",
+        f"Errors are synthetic minus real. PSNR and SSIM are over {low:g} to {high:g} HU.",
+        *result.notes,
+    )
+
+
+def _show_cohort(result: CohortEvaluation) -> None:
+    from synthct.metrics.evaluation import BODY_MASK
+
+    names = [name for name in _FIGURES if name in result.summary]
+    columns = [name for name in _PER_CASE if name in names]
+    if result.cases:
+        show_table(
+            ("Case", *(_FIGURES[name][0] for name in columns)),
+            (
+                (case, *(_number(name, found.figures()[name]) for name in columns))
+                for case, found in result.cases.items()
+            ),
+        )
+        rows = []
+        for name in names:
+            s = result.summary[name]
+            values = (s.mean, s.sd, s.minimum, s.median, s.maximum)
+            rows.append((_FIGURES[name][0], s.count, *(_number(name, v) for v in values)))
+        show_table(("Metric", "Cases", "Mean", "SD", "Least", "Median", "Most"), rows)
+    unmasked = sum(found.mask == BODY_MASK for found in result.cases.values())
+    show_lines(
+        *(f"{case}: {note}" for case, found in result.cases.items() for note in found.notes),
+        *result.notes,
+        *([f"Mask of {unmasked} cases: {BODY_MASK}."] if unmasked else []),
+        f"Scored {len(result.cases)} of {result.case_count} cases.",
+    )
+    if result.versus and result.paired:
+        show_lines(f"The second method: {len(result.versus.cases)} of {result.case_count} cases.")
+        rows = []
+        for name in names:
+            d = result.paired[name]
+            low, high = (_number(name, end) for end in d.interval_95)
+            p_value = None if math.isnan(d.p_value) else f"{d.p_value:.3g}"
+            interval = low and f"{low} to {high}"
+            rows.append((_FIGURES[name][0], d.count, _number(name, d.mean), interval, p_value))
+        show_table(("First minus second", "Cases", "Mean", "95% interval", "Wilcoxon p"), rows)
+
+
+def _number(name: str, value: float) -> str | None:
+    return None if math.isnan(value) else f"{value:.{_FIGURES[name][1]}f}"

@@ -1,0 +1,1 @@
+"""DICOM-RT: structures, plans, doses and registrations."""

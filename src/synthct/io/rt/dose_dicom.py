@@ -1,0 +1,175 @@
+"""RTDOSE (DICOM PS3.3, C.8.8.3)."""
+
+from pathlib import Path
+
+import numpy as np
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.tag import Tag
+
+from synthct.core.dose import Dose
+from synthct.core.errors import CheckError, InputError
+from synthct.core.grid import Floats, Grid
+from synthct.core.limits import require_size_within_limits
+from synthct.core.volume import Array, Volume
+from synthct.io.dicom.ct_header import decimal
+from synthct.io.dicom.files import items, number, numbers, refusing_damage, text
+from synthct.io.dicom.geometry import TOLERANCE_MM
+from synthct.io.dicom.identity import new_uid, read_identity
+from synthct.io.rt.objects import item, new_rt_object, open_rt_object, save_rt_object
+from synthct.resample import resample
+
+_AXIAL_COSINES = (1, 0, 0, 0, 1, 0)
+_LARGEST_STORED = 2**16 - 1
+_SUMMATION_NOTES = {"FRACTION": "one fraction group", "BEAM": "single beams"}
+
+
+def read_rtdose(path: Path) -> Dose:
+    """Read the dose grid with its geometry, or refuse it."""
+    dataset = open_rt_object(path, "dose")
+    units, kind = text(dataset, "DoseUnits"), text(dataset, "DoseType")
+    summation = text(dataset, "DoseSummationType")
+    if "PixelData" not in dataset:
+        raise InputError(f"{path} has no dose grid, only DVHs or points. Export it with the grid.")
+    if units not in ("GY", "RELATIVE") or kind == "ERROR":
+        raise InputError(
+            f"{path} has the dose units '{units}' and type '{kind}'. Export physical dose in GY."
+        )
+    with refusing_damage(path):
+        volume, notes = _volume(dataset, path)
+    if units == "RELATIVE":
+        notes.append(f"{path} holds relative dose, so figures labelled Gy are in its own units.")
+    if summation in _SUMMATION_NOTES:
+        notes.append(f"{path} says that it holds the dose of {_SUMMATION_NOTES[summation]}.")
+    plans = [
+        text(p, "ReferencedSOPInstanceUID") for p in items(dataset, "ReferencedRTPlanSequence")
+    ]
+    del dataset.PixelData
+    return Dose(
+        volume,
+        units=units,
+        kind=kind or None,
+        summation=summation or None,
+        plan_uid=next(iter(plans), None),
+        identity=read_identity(dataset),
+        name=str(path),
+        notes=tuple(notes),
+    )
+
+
+def _volume(dataset: Dataset, path: Path) -> tuple[Volume, list[str]]:
+    shape = (int(number(dataset, "NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+    require_size_within_limits(shape, name=path)
+    position, cosines, spacing, scaling = (
+        _required(dataset, keyword, count)
+        for keyword, count in (
+            ("ImagePositionPatient", 3),
+            ("ImageOrientationPatient", 6),
+            ("PixelSpacing", 2),
+            ("DoseGridScaling", 1),
+        )
+    )
+    along_row, down_column = cosines.reshape(2, 3)
+    axes = np.column_stack([np.cross(along_row, down_column), down_column, along_row])
+    if not np.allclose(axes.T @ axes, np.eye(3), atol=1e-2) or min(*spacing, *scaling) <= 0:
+        raise ValueError("its orientation, pixel spacing or dose scaling is impossible")
+    dose = (dataset.pixel_array.reshape(shape) * scaling[0]).astype(np.float32)
+    notes = []
+    first_mm, step_mm = 0.0, number(dataset, "SliceThickness") or float(spacing.min())
+    if len(dose) > 1:
+        offsets = _frame_offsets_mm(dataset, len(dose), position, cosines, path)
+        if offsets[-1] < 0:
+            dose, offsets = dose[::-1], offsets[::-1]
+        even = np.linspace(offsets[0], offsets[-1], len(offsets))
+        if np.abs(offsets - even).max() > TOLERANCE_MM:
+            dose = _evenly_spaced(dose, offsets, path)
+            notes.append(f"The planes of {path} are unevenly spaced, and were interpolated.")
+        first_mm, step_mm = offsets[0], np.ptp(offsets) / (len(dose) - 1)
+    grid = Grid.from_axes(
+        dose.shape,
+        spacing_mm=(step_mm, *spacing),
+        origin_mm=position + first_mm * axes[:, 0],
+        directions=axes,
+        frame_uid=text(dataset, "FrameOfReferenceUID") or None,
+    )
+    return Volume(dose, grid), notes
+
+
+def _required(dataset: Dataset, keyword: str, count: int) -> Floats:
+    found = numbers(dataset, keyword)
+    if len(found) != count:
+        raise ValueError(f"its {keyword} has {len(found)} numbers, not {count}")
+    return np.array(found)
+
+
+def _frame_offsets_mm(
+    dataset: Dataset, count: int, position: Floats, cosines: Floats, path: Path
+) -> Floats:
+    """Return each plane's distance from the first along the normal (C.8.8.3.2)."""
+    stated = _required(dataset, "GridFrameOffsetVector", count)
+    absolute = np.allclose(cosines, _AXIAL_COSINES, atol=1e-4) and (
+        abs(stated[0] - position[2]) <= TOLERANCE_MM
+    )
+    steps = np.diff(stated)
+    if (abs(stated[0]) > TOLERANCE_MM and not absolute) or (steps * steps[0] <= 0).any():
+        raise InputError(
+            f"The GridFrameOffsetVector of {path} ({stated[0]:g}, {stated[1]:g}, ...) must run one "
+            f"way, from 0 or from the first axial plane's z ({position[2]:g}). Export it again."
+        )
+    return np.asarray(stated - stated[0])
+
+
+def _evenly_spaced(dose: Array, offsets_mm: Floats, path: Path) -> Array:
+    count = round(np.ptp(offsets_mm) / np.diff(offsets_mm).min()) + 1
+    require_size_within_limits((count, *dose.shape[1:]), name=path)
+    even = np.linspace(offsets_mm[0], offsets_mm[-1], count)
+    at = np.interp(even, offsets_mm, np.arange(len(dose)))
+    below = np.minimum(at.astype(int), len(dose) - 2)
+    share = (at - below).astype(np.float32)[:, None, None]
+    return np.asarray(dose[below] * (1 - share) + dose[below + 1] * share)
+
+
+def write_rtdose(dose: Dose, path: Path, *, overwrite: bool, comment: str) -> None:
+    """Write 16-bit pixels, in the axis order nearest to that of a head-first axial image."""
+    volume = resample(dose.volume, dose.volume.grid.reordered(), fill=None)
+    grid = volume.grid
+    if not np.isfinite(volume.array).all():
+        raise CheckError("The dose has voxels that are NaN or infinite; it was not written.")
+    # Denoising can leave a trace below 0, which only the dose type ERROR may hold.
+    values = np.maximum(volume.array, 0, dtype=np.float64)
+    scaling = f"{(values.max() or 1) / _LARGEST_STORED:.9e}"
+    dataset = new_rt_object(uid.RTDoseStorage, dose.identity, grid.frame_uid)
+    # The standard requires a plan, so a dose that has none refers to one that was never stored.
+    plan = item(
+        ReferencedSOPClassUID=uid.RTPlanStorage, ReferencedSOPInstanceUID=dose.plan_uid or new_uid()
+    )
+    dataset.update(
+        item(
+            OperatorsName="",
+            DoseUnits=dose.units,
+            DoseType=dose.kind or "PHYSICAL",
+            DoseSummationType="PLAN",
+            DoseComment=comment[:64],
+            ReferencedRTPlanSequence=[plan],
+            DoseGridScaling=scaling,
+            ImagePositionPatient=[decimal(value) for value in grid.origin_mm],
+            ImageOrientationPatient=[decimal(v) for v in grid.directions[:, :0:-1].T.ravel()],
+            PixelSpacing=[decimal(step) for step in grid.spacing_mm[1:]],
+            SliceThickness=decimal(grid.spacing_mm[0]),
+            Rows=grid.shape[1],
+            Columns=grid.shape[2],
+            SamplesPerPixel=1,
+            PhotometricInterpretation="MONOCHROME2",
+            BitsAllocated=16,
+            BitsStored=16,
+            HighBit=15,
+            PixelRepresentation=0,
+            PixelData=np.rint(values / float(scaling)).astype("<u2").tobytes(),
+        )
+    )
+    if grid.shape[0] > 1:
+        step_mm = grid.affine[:3, 0] @ np.cross(grid.directions[:, 2], grid.directions[:, 1])
+        dataset.NumberOfFrames = grid.shape[0]
+        dataset.FrameIncrementPointer = Tag("GridFrameOffsetVector")
+        dataset.GridFrameOffsetVector = [decimal(k * step_mm) for k in range(grid.shape[0])]
+    save_rt_object(dataset, path, overwrite=overwrite)

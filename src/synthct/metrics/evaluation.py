@@ -1,0 +1,57 @@
+"""One synthetic CT's scores, and what they were computed on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from synthct.core.results import NOT_IN_JSON
+from synthct.core.volume import Volume
+from synthct.metrics.geometry import GeometryScores
+from synthct.metrics.image import ImageScores
+
+BODY_MASK = "the body in the real CT, as no mask was given"
+_SCORES = ("mae", "mean_error", "psnr", "ssim", "ms_ssim", "psnr_2023", "ssim_2023")
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredImages:
+    """The real CT, the synthetic CT and the voxels scored, on one grid."""
+
+    ct: Volume
+    sct: Volume
+    mask: Volume
+
+
+@dataclass(frozen=True)
+class Evaluation(ImageScores):
+    """See `ImageScores` for the metrics.
+
+    Attributes:
+        mask: Words for where the mask came from.
+        voxels_not_covered: Voxels of the mask that are not scored, as an image has no data there.
+        range_hu: The fixed range of `psnr`, `ssim` and `ms_ssim`.
+        geometry: Dice and HD95, if there were labels.
+        images: None for the cases of a cohort.
+    """
+
+    mask: str
+    voxels_not_covered: int
+    range_hu: tuple[float, float]
+    geometry: GeometryScores | None
+    notes: Sequence[str]
+    images: ScoredImages | None = field(metadata=NOT_IN_JSON, compare=False, repr=False)
+
+    def without_images(self) -> "Evaluation":
+        """Return the figures alone, which take little memory."""
+        return replace(self, images=None)
+
+    def figures(self) -> dict[str, float]:
+        """Return every figure that a table shows, by its column's name."""
+        found = {name: getattr(self, name) for name in _SCORES}
+        for name, tissue in self.tissues.items():
+            found |= {f"{name}_mae": tissue.mae, f"{name}_mean_error": tissue.mean_error}
+        if geometry := self.geometry:
+            found |= {
+                name: getattr(geometry, name) for name in ("dice", "hd95_mm", "missed_labels")
+            }
+        found["covered_percent"] = 100 * self.voxels / (self.voxels + self.voxels_not_covered)
+        return found

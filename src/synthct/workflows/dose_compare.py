@@ -1,0 +1,168 @@
+"""`synthct dose compare`: DVH differences and gamma for doses from any source."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.safe_write import require_free_file
+from synthct.io.rt.dose import DoseSource, read_dose
+from synthct.io.rt.dose_cases import find_dose_cases
+from synthct.io.rt.registration import RegistrationSource, read_registration
+from synthct.io.rt.structures import StructureSource, read_structures
+from synthct.io.tables import write_csv
+from synthct.qa.dose_cohort import DoseCohortSummary, headline_figures, summarise_comparisons
+from synthct.qa.dose_comparison import DoseComparison, compare_doses
+from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
+from synthct.workflows.batch import Failure, run_batch
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Row: TypeAlias = dict[str, object]
+
+
+@dataclass(frozen=True)
+class DoseCohortComparison(DoseCohortSummary):
+    """A cohort's summary, and each of its cases in `cases` or in `failures`."""
+
+    cases: Mapping[str, DoseComparison]
+    failures: Sequence[Failure]
+
+
+def compare(
+    reference: DoseSource,
+    evaluated: DoseSource | None = None,
+    *,
+    structures: StructureSource | None = None,
+    prescription: float | None = None,
+    target: str | None = None,
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    tolerances: PathLike | DoseTolerances | None = None,
+    local: bool = False,
+    registration: RegistrationSource | None = None,
+    csv: PathLike | None = None,
+    curves: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> DoseComparison | DoseCohortComparison:
+    """Compare two doses, or each pair in a cohort.
+
+    Args:
+        reference: The dose on the real CT; or, without `evaluated`, a list or folder of cases.
+        evaluated: The dose on the synthetic CT.
+        structures: An RTSTRUCT, or masks.
+        prescription: In Gy. In a cohort it serves the cases that list none, as `target` does.
+        target: The structure to judge; by default every PTV.
+        aliases: For each preferred structure name, the other names that it goes by.
+        tolerances: A TOML file of limits, in place of the defaults.
+        local: Take gamma's dose criterion as a share of the local dose.
+        registration: A rigid REG, where the doses or structures are in different frames.
+        csv: Where to write a row per structure.
+        curves: Where to write the DVH curves, as CSV.
+    """
+    tables = {Path(csv): _figure_rows} if csv is not None else {}
+    tables |= {Path(curves): _curve_rows} if curves is not None else {}
+    if csv is not None and curves is not None and Path(csv).resolve() == Path(curves).resolve():
+        raise InputError("--csv and --curves name the same file. Give each its own.")
+    for path in tables:
+        require_free_file(path, overwrite=overwrite)
+    limits = dose_tolerances(tolerances, aliases=aliases, local=local)
+
+    result: DoseComparison | DoseCohortComparison
+    if evaluated is not None:
+        result = _compare_case(
+            reference, evaluated, structures, registration, prescription, target, limits
+        )
+    elif not isinstance(reference, str | os.PathLike):
+        raise InputError("Pass two doses, or the path of a list of cases.")
+    elif structures is not None or registration is not None:
+        raise InputError("A cohort's structures and registrations belong in its list or folders.")
+    else:
+        result = _compare_cohort(Path(reference), prescription, target, limits, progress)
+    for path, rows in tables.items():
+        if isinstance(result, DoseComparison):
+            write_csv(path, rows(result), overwrite=overwrite)
+        else:
+            done = [{"case": n, **row} for n, case in result.cases.items() for row in rows(case)]
+            failed = [{"case": f.case, "error": f.reason} for f in result.failures]
+            write_csv(path, [*done, *failed], overwrite=overwrite)
+    return result
+
+
+def _compare_case(
+    reference: DoseSource,
+    evaluated: DoseSource,
+    structures: StructureSource | None,
+    registration: RegistrationSource | None,
+    prescription_gy: float | None,
+    target: str | None,
+    limits: DoseTolerances,
+) -> DoseComparison:
+    return compare_doses(
+        read_dose(reference),
+        read_dose(evaluated),
+        structures=None if structures is None else read_structures(structures),
+        prescription_gy=prescription_gy,
+        target=target,
+        tolerances=limits,
+        links=None if registration is None else read_registration(registration),
+    )
+
+
+def _compare_cohort(
+    path: Path,
+    prescription_gy: float | None,
+    target: str | None,
+    limits: DoseTolerances,
+    progress: Progress,
+) -> DoseCohortComparison:
+    listed = {entry.case.name: entry for entry in find_dose_cases(path)}
+
+    def job(case: Case) -> DoseComparison:
+        entry = listed[case.name]
+        return _compare_case(
+            entry.files["reference"],
+            entry.files["evaluated"],
+            entry.files.get("structures"),
+            entry.files.get("registration"),
+            prescription_gy if entry.prescription_gy is None else entry.prescription_gy,
+            entry.target or target,
+            limits,
+        ).without_images()
+
+    cases = [entry.case for entry in listed.values()]
+    results, failures = run_batch(cases, job, stage="Comparing", progress=progress)
+    summary = summarise_comparisons(results, case_count=len(cases), tolerances=limits)
+    return DoseCohortComparison(**vars(summary), cases=results, failures=failures)
+
+
+def _figure_rows(result: DoseComparison) -> Iterator[Row]:
+    shared = {"verdict": result.verdict, "prescription_gy": result.prescription_gy}
+    shared |= headline_figures(result)
+    if not result.structures:
+        yield dict(shared)
+    for name, found in result.structures.items():
+        yield {
+            "structure": name,
+            "is_target": name in result.targets,
+            "volume_cm3": found.volume_cm3,
+            "share_not_covered": found.share_not_covered,
+            **{
+                f"{statistic}_{column}": value
+                for statistic, difference in found.statistics.items()
+                for column, value in vars(difference).items()
+            },
+            "V95_reference_percent": found.reference_v95_percent,
+            "V95_evaluated_percent": found.evaluated_v95_percent,
+            **shared,
+        }
+
+
+def _curve_rows(result: DoseComparison) -> Iterator[Row]:
+    for name, found in result.structures.items():
+        columns = vars(found.curves)
+        for values in zip(*(column.round(4).tolist() for column in columns.values()), strict=True):
+            yield {"structure": name, **dict(zip(columns, values, strict=True))}

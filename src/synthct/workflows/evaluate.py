@@ -1,0 +1,224 @@
+"""`synthct evaluate`: score synthetic CTs against real ones."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.frames import FrameLinks
+from synthct.core.progress import Progress, silent
+from synthct.core.safe_write import require_free_file
+from synthct.core.scan import Scan
+from synthct.io.case_outputs import CaseOutputs
+from synthct.io.cases import case_in_folder, find_cases, is_cohort
+from synthct.io.images import ImageSource, read_scan
+from synthct.io.segmentation import require_totalsegmentator
+from synthct.io.tables import write_csv
+from synthct.metrics.evaluation import Evaluation
+from synthct.metrics.geometry import SCORED_REGIONS, region_labels
+from synthct.metrics.statistics import PairedDifference, Summary, paired_difference, summarise
+from synthct.workflows.batch import Failure, run_batch
+from synthct.workflows.evaluate_case import evaluate_case
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class CohortEvaluation:
+    """One method's scores over a cohort.
+
+    Attributes:
+        case_count: All the cases listed. Each is in `cases` or in `failures`.
+        summary: By the names of `Evaluation.figures`, over the cases that were scored.
+        versus: The second method's scores, if one was given.
+        paired: This method minus the second, over the cases that both have.
+    """
+
+    case_count: int
+    cases: Mapping[str, Evaluation]
+    failures: Sequence[Failure]
+    summary: Mapping[str, Summary]
+    notes: Sequence[str]
+    versus: "CohortEvaluation | None" = None
+    paired: Mapping[str, PairedDifference] | None = None
+
+
+def evaluate(
+    sct: ImageSource,
+    ct: ImageSource,
+    *,
+    mask: ImageSource | None = None,
+    registration: PathLike | FrameLinks | None = None,
+    deform: bool = False,
+    source: ImageSource | None = None,
+    labels: tuple[ImageSource, ImageSource] | None = None,
+    segment: bool = False,
+    region: str | None = None,
+    versus: PathLike | None = None,
+    csv: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Evaluation | CohortEvaluation:
+    """Score one synthetic CT, or those of a cohort.
+
+    Args:
+        sct: An image; or a folder with one per case; or a case list that names them.
+        ct: An image or a patient's folder; or a folder of patients or a case list.
+        mask: The voxels to score. By default the case's mask, or else the body in the real CT.
+        registration: A rigid REG that links the two images' frames of reference.
+        deform: Score against the CT deformed onto the source, as SynthRAD2025 does.
+        source: The MR or CBCT for `deform`, if `ct` is not a patient's folder or a cohort.
+        labels: Label images of the sCT and of the CT, for Dice and HD95.
+        segment: Make those labels with TotalSegmentator.
+        region: `AB`, `TH` or `HN` scores only SynthRAD2025's labels; by default the case's own.
+        versus: A second method's sCTs for the cohort, to compare with case by case.
+        csv: Where to write a row per case.
+
+    For a cohort, `mask` and `labels` are folders with an image per case.
+    """
+    if csv is not None:
+        require_free_file(Path(csv), overwrite=overwrite)
+    if region:
+        region_labels(region)
+    if segment and not labels:
+        require_totalsegmentator()
+    if source is not None and not deform:
+        raise InputError("--source is only used to deform the CT. Add --deform, or leave it out.")
+
+    def score(
+        case: Case,
+        sct: ImageSource,
+        ct: ImageSource,
+        mask: ImageSource | None,
+        labels: tuple[ImageSource, ImageSource] | None,
+    ) -> Evaluation:
+        listed_region = case.region if case.region in SCORED_REGIONS else None
+        return evaluate_case(
+            sct,
+            ct,
+            mask=case.mask if mask is None else mask,
+            links=_links(registration or case.registration),
+            deform_onto=_source(source, case) if deform else None,
+            labels=labels,
+            segment=segment,
+            region=region or listed_region,
+        )
+
+    result: Evaluation | CohortEvaluation
+    if isinstance(ct, str | os.PathLike) and is_cohort(Path(ct)):
+        if source is not None or registration is not None:
+            raise InputError("A cohort's sources and registrations belong in its folders or list.")
+        cases = find_cases(Path(ct))
+        masks = None if mask is None else _outputs(mask, "mask")
+        label_folders = [_outputs(folder, "labels") for folder in labels or ()]
+
+        def score_listed(case: Case, sct: Path) -> Evaluation:
+            if case.ct is None:
+                raise InputError("It has no real CT to score against.")
+            found = [folder.of(case.name) for folder in label_folders]
+            own_mask = masks.of(case.name) if masks else None
+            pair = (found[0], found[1]) if found else None
+            return score(case, sct, case.ct, own_mask, pair).without_images()
+
+        methods = [_sct_finder(m, Path(ct), cases) for m in (sct, versus) if m is not None]
+        result, *others = (_score_cohort(cases, *m, score_listed, progress) for m in methods)
+        if others:
+            result = replace(result, versus=others[0], paired=_paired(result, others[0]))
+    elif versus is not None:
+        raise InputError("--versus compares two methods over a cohort. Pass a cohort as the CT.")
+    else:
+        case = _patient(ct)
+        result = score(case, sct, case.ct or ct, mask, labels)
+    if csv is not None:
+        write_csv(Path(csv), _rows(result), overwrite=overwrite)
+    return result
+
+
+def _patient(ct: ImageSource) -> Case:
+    """Return what lies beside the CT if it is given as a patient's folder."""
+    if isinstance(ct, str | os.PathLike) and Path(ct).is_dir():
+        case = case_in_folder(Path(ct))
+        if case.ct and case.problem:
+            raise InputError(case.problem)
+        if case.ct:
+            return case
+    return Case("")
+
+
+def _links(registration: PathLike | FrameLinks | None) -> FrameLinks | None:
+    if registration is None:
+        return None
+
+    from synthct.io.rt.registration import read_registration
+
+    return read_registration(registration)
+
+
+def _source(source: ImageSource | None, case: Case) -> Scan:
+    if source is None and not case.source:
+        raise InputError("--deform needs the MR or CBCT that the sCT came from. Pass --source.")
+    return read_scan(case.source if source is None else source, modality=case.modality)
+
+
+def _outputs(folder: ImageSource, role: str) -> CaseOutputs:
+    if not (isinstance(folder, str | os.PathLike) and Path(folder).is_dir()):
+        raise InputError(f"For a cohort, the {role} must be a folder with an image per case.")
+    return CaseOutputs(Path(folder), role=role)
+
+
+def _sct_finder(
+    scts: ImageSource, cohort: Path, cases: Sequence[Case]
+) -> tuple[Callable[[str], Path], list[str]]:
+    """Return what gives a case's sCT, and notes on sCTs that belong to no case."""
+    if isinstance(scts, str | os.PathLike) and (
+        Path(scts).resolve() == cohort.resolve() or (Path(scts).is_file() and is_cohort(Path(scts)))
+    ):
+        listed = {case.name: case.sct for case in find_cases(Path(scts))}
+
+        def find(name: str) -> Path:
+            if path := listed.get(name):
+                return path
+            raise InputError(f"{scts} has no sct for it.")
+
+        return find, []
+    outputs = _outputs(scts, "sCT")
+    spare = outputs.unclaimed([case.name for case in cases])
+    return outputs.of, [f"{path} belongs to no case, and is not scored." for path in spare]
+
+
+def _score_cohort(
+    cases: Sequence[Case],
+    find_sct: Callable[[str], Path],
+    notes: Sequence[str],
+    score: Callable[[Case, Path], Evaluation],
+    progress: Progress,
+) -> CohortEvaluation:
+    scored, failures = run_batch(
+        cases, lambda case: score(case, find_sct(case.name)), stage="Scoring", progress=progress
+    )
+    figures = [evaluation.figures() for evaluation in scored.values()]
+    summary = {name: summarise(f[name] for f in figures) for name in next(iter(figures), {})}
+    return CohortEvaluation(len(cases), scored, failures, summary, notes)
+
+
+def _paired(first: CohortEvaluation, second: CohortEvaluation) -> dict[str, PairedDifference]:
+    both = [
+        (evaluation.figures(), second.cases[name].figures())
+        for name, evaluation in first.cases.items()
+        if name in second.cases
+    ]
+    return {name: paired_difference((a[name], b[name]) for a, b in both) for name in first.summary}
+
+
+def _rows(result: Evaluation | CohortEvaluation) -> list[dict[str, object]]:
+    if isinstance(result, Evaluation):
+        return [{**result.figures(), "mask": result.mask, "notes": " ".join(result.notes)}]
+    rows = [{"case": name, **_rows(evaluation)[0]} for name, evaluation in result.cases.items()]
+    rows += [{"case": failure.case, "error": failure.reason} for failure in result.failures]
+    if result.versus is None:
+        return rows
+    methods = {"first": rows, "versus": _rows(result.versus)}
+    return [{"method": method, **row} for method, own in methods.items() for row in own]
