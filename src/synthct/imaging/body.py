@@ -94,7 +94,7 @@ def _mr_threshold(values: Array, blocks: Array, factors: Array) -> float:
     if top <= 0:
         return floor
     # One bin is half a percent of bright tissue. Zeros are padding, not background.
-    counts = np.histogram(sample[sample > 0], bins=60, range=(0, 0.3 * top))[0]
+    counts = np.histogram(sample[erode(sample > 0, 2)], bins=60, range=(0, 0.3 * top))[0]
     counts = ndimage.gaussian_filter1d(counts.astype(float), 1.0)
     peaks = (counts[:-1] >= counts[1:]) & (counts[:-1] > 0.3 * counts.max())
     peak = int(peaks.argmax())
@@ -102,8 +102,11 @@ def _mr_threshold(values: Array, blocks: Array, factors: Array) -> float:
     dark = np.abs(sample - level) < 0.3 * level
     pixels = values[every, :: factors[0], :: factors[1]].astype(np.float32)
     steps = np.abs(np.diff(pixels, axis=2))[dark[..., 1:] & dark[..., :-1]]
-    # A crop may hold no air. Background is about as rough as it is bright; dark muscle is not.
-    if peak > 4 and not (len(steps) and np.median(steps) > 0.1 * level):
+    # A crop may hold no air. Background is rough or lies open; dark muscle is smooth, and mostly
+    # lies between brighter tissue.
+    rough = len(steps) and np.median(steps) > 0.1 * level
+    exposed = dark & ~(_between(sample > 0.3 * top, axis=1) | _between(sample > 0.3 * top, axis=2))
+    if peak > 30 or (peak > 4 and not rough and exposed.sum() < 0.4 * dark.sum()):
         return floor + min(0.05 * top, 0.5 * level)
     first, last = max(peak, 8), max(round(2.5 * peak), 18)
     return floor + (first + int(counts[first:last].argmin()) + 0.5) * top / 200
@@ -129,11 +132,11 @@ def _without_couch(density: Array, block_mm: Array) -> Array:
     core = erode(solid, 2 if block_mm[1] < 3.5 else 1)
     labels, _ = ndimage.label(core)
     slices = np.count_nonzero(core.any(axis=(1, 2)))
-    constant = np.broadcast_to(core.sum(axis=0) > 0.8 * slices, core.shape)
+    constant = np.broadcast_to(solid.sum(axis=0) > 0.75 * slices, core.shape)
     parts = labels[core]
     sizes = np.bincount(parts, minlength=1)
     soft = np.bincount(parts, np.abs(density[core] - 1) < 0.3, minlength=1) > 0.6 * sizes
-    rail = np.bincount(parts, constant[core], minlength=1) > 0.5 * sizes
+    rail = np.bincount(parts, constant[core], minlength=1) > 0.3 * sizes
     rail &= sizes * block_mm[1:].prod() < _THICKEST_RAIL_MM2 * slices
     keep = (sizes > 0.1 * sizes.max()) | (soft & ~rail)
     return dilate(keep.take(labels), 4, within=solid)

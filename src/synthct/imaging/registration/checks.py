@@ -11,9 +11,9 @@ from synthct.resample import Warp, resample
 # Each pair of limits: where a review is asked for, and where the case fails.
 _OVERLAP = (0.5, 0.2)
 _OUTLINE_DICE = (0.93, 0.85)
-_AGREEMENT = (0.2, 0.1)
+_AGREEMENT = (0.66, 0.45)
 _VOLUME_CHANGE = (2.0, 3.0)
-_DISPLACEMENT_MM = (25.0, 40.0)
+_DISPLACEMENT_MM = (30.0, 45.0)
 
 
 def registration_checks(level: Level, warp: Warp) -> tuple[Check, ...]:

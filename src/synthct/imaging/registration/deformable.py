@@ -19,13 +19,13 @@ from synthct.imaging.registration.pyramid import Level
 from synthct.imaging.smoothing import along_axes
 from synthct.resample import Warp
 
-_BENDING_MM2 = 60.0
-_STRETCHING = 0.3
-_HALF_WAVE_STEPS = (3.0, 4.0, 6.0)
-_EVALUATIONS = (60, 50, 30)
+_BENDING_MM2 = 200.0
+_STRETCHING = 0.03
+_HALF_WAVE_STEPS = (3.0, 4.5, 7.0)
+_EVALUATIONS = (80, 80, 30)
 _MARGIN_MM = 15.0  # Cosines are flat at their ends, which must therefore lie outside the image.
 _FIELD_STEP_MM = 4.0
-_CURVATURE = 0.05
+_CURVATURE = 0.5  # Roughly that of the similarity, per squared voxel of shift.
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Waves:
 
 def deform(levels: Sequence[Level], rigid: Floats, *, stiffness: float) -> Warp:
     """Return the warp that best trades similarity against smoothness, from coarse to fine."""
-    box = levels[-1].grid.enclosing(min(_FIELD_STEP_MM, 2 * levels[-1].step_mm))
+    box = levels[-1].grid.enclosing(min(_FIELD_STEP_MM, 2.5 * levels[-1].step_mm))
     margin = int(np.ceil(_MARGIN_MM / box.spacing_mm[0]))
     grid = Grid.from_axes(
         np.add(box.shape, 2 * margin),
@@ -78,7 +78,8 @@ def deform(levels: Sequence[Level], rigid: Floats, *, stiffness: float) -> Warp:
     )
     waves = Waves(grid, np.zeros((3, 1, 1, 1)))
     for level, steps, evaluations in zip(levels, _HALF_WAVE_STEPS, _EVALUATIONS, strict=True):
-        waves = _fit(level, waves.down_to(steps * level.step_mm), rigid, stiffness, evaluations)
+        waves = waves.down_to(steps * level.step_mm)
+        waves = _fit(level, waves, rigid, stiffness, evaluations)
     return waves.warp(rigid)
 
 
@@ -95,7 +96,7 @@ def _fit(level: Level, start: Waves, rigid: Floats, stiffness: float, evaluation
     emptiness = start.extent_mm.prod() / (len(points.flat) * level.grid.voxel_volume_mm3)
     squared = start.squared_wavenumbers()
     energy = stiffness * emptiness * (_BENDING_MM2 * squared**2 + _STRETCHING * squared)
-    units = 1 / np.sqrt(2 * energy + _CURVATURE * 10 / level.step_mm**2)
+    units = 1 / np.sqrt(2 * energy + _CURVATURE / level.step_mm**2)
     forces = np.zeros((3, level.region.size), np.float32)
 
     def cost(parameters: Floats) -> tuple[float, Floats]:

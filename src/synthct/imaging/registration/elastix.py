@@ -34,6 +34,8 @@ def deform_as_synthrad(fixed: Subject, moving: Subject, rigid: Floats) -> Warp:
     aligned = moving.image.grid.moved(np.linalg.inv(rigid), frame_uid=None)
     elastix = sitk.ElastixImageFilter()
     elastix.LogToConsoleOff()
+    elastix.LogToFileOff()
+    elastix.SetOutputDirectory("")  # Otherwise it writes files here, and prints.
     elastix.SetNumberOfThreads(thread_count())
     elastix.SetFixedImage(itk_image(fixed.image, np.float32))
     elastix.SetFixedMask(itk_image(fixed.image.with_array(fixed.region()), np.uint8))

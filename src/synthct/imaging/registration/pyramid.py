@@ -11,14 +11,15 @@ from synthct.core.volume import Array, Volume
 from synthct.imaging.registration.similarity import (
     Similarity,
     local_correlation,
-    mutual_information,
+    across_contrasts,
 )
 from synthct.imaging.smoothing import smooth
 from synthct.resample import Warp, resample
 
 FEWEST_POINTS = 50
-_FINEST_MM = 1.6
-_MOST_POINTS = 700_000
+_FINEST_MM = 1.2
+_COARSEST_MM = 6.4
+_POINTS_PER_MM_OF_STEP = 200_000  # A large body gets both coarser steps and more points.
 _RIM_MM = 8.0
 _SIGMA_PER_STEP = 0.4
 _MOVING_STEP_SHARE = 0.65  # Oversampled, or interpolation would favour certain sub-voxel shifts.
@@ -46,7 +47,7 @@ class Subject:
         weight = None if self.measured is None else self.measured.array
         return Subject(
             smooth(self.image, sigma_mm, onto=grid, weight=weight),
-            smooth(self.body, sigma_mm, onto=grid),
+            smooth(self.body, sigma_mm, onto=grid, weight=weight),
             self.measured and smooth(self.measured, sigma_mm, onto=grid),
         )
 
@@ -95,7 +96,7 @@ class Level:
         if len(flat) < FEWEST_POINTS:
             return None
         indices = np.stack(np.unravel_index(flat, self.grid.shape))
-        measure = local_correlation if self.same_contrast else mutual_information
+        measure = local_correlation if self.same_contrast else across_contrasts
         similarity = measure(self.fixed.image.array.take(flat), indices)
         return Points(flat, self.grid.points_mm(indices.T).T, similarity)
 
@@ -106,11 +107,11 @@ def build_pyramid(fixed: Subject, moving: Subject, *, same_contrast: bool) -> li
     body_mm3 = np.count_nonzero(fixed.body.array) * fixed.image.grid.voxel_volume_mm3
     native_mm = fixed.image.grid.spacing_mm
     finest_mm = max(_FINEST_MM, float(native_mm.min()))
-    while body_mm3 / np.maximum(native_mm, finest_mm).prod() > _MOST_POINTS:
+    while body_mm3 / np.maximum(native_mm, finest_mm).prod() > _POINTS_PER_MM_OF_STEP * finest_mm:
         finest_mm *= 1.05
     moving_native_mm = moving.image.grid.spacing_mm
     levels = []
-    for step_mm in (finest_mm, 2 * finest_mm, 4 * finest_mm):
+    for step_mm in np.geomspace(finest_mm, max(3.5 * finest_mm, _COARSEST_MM), 3).tolist():
         sigma_mm = _SIGMA_PER_STEP * step_mm
         fixed = fixed.blurred(sigma_mm, np.maximum(native_mm, step_mm))
         moving = moving.blurred(
@@ -118,8 +119,8 @@ def build_pyramid(fixed: Subject, moving: Subject, *, same_contrast: bool) -> li
         )
         region = fixed.region()
         scaled = (
-            _scaled(fixed, region, equalise=not same_contrast),
-            _scaled(moving, moving.region(), equalise=not same_contrast),
+            _scaled(fixed, region, same_contrast=same_contrast),
+            _scaled(moving, moving.region(), same_contrast=same_contrast),
         )
         levels.append(Level(step_mm, *scaled, region, same_contrast))
     return levels[::-1]
@@ -136,13 +137,16 @@ def equalised(values: Array, sample: Array) -> Array:
     return np.asarray(np.interp(values, knots, (ranks + linear) / 2), dtype=np.float32)
 
 
-def _scaled(subject: Subject, region: Array, *, equalise: bool) -> Subject:
+def _scaled(subject: Subject, region: Array, *, same_contrast: bool) -> Subject:
     values = subject.image.array
     sample = values[region] if region.any() else values.ravel()
     sample = sample[:: 1 + len(sample) // 100_000]
-    if equalise:
-        values = equalised(values, sample)
-    else:
-        low, high = map(float, np.percentile(sample, [1, 99]))
+    low, high = map(float, np.percentile(sample, [0.2, 99.8]))
+    if same_contrast:
         values = (values - low) / max(high - low, 1e-12)
+    elif low > -0.05 * high:
+        # An MR. Its dim skin must count, or a CT's surface is pulled in onto the bright fat.
+        values = np.sqrt(np.clip((values - low) / max(high - low, 1e-12), 0, 1))
+    else:
+        values = equalised(values, sample)
     return Subject(subject.image.with_array(values), subject.body, subject.measured)

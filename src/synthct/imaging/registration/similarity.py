@@ -20,8 +20,23 @@ from synthct.imaging.registration.kernels import (
 Similarity: TypeAlias = Callable[[Array], tuple[float, Array]]
 
 _HISTOGRAM_BLOCK_VOXELS = 28
-_CORRELATION_BLOCK_VOXELS = 6
+_CORRELATION_BLOCK_VOXELS = 5
+_FINE_WEIGHT = 0.5
 _TINY = 1e-9
+
+
+def across_contrasts(fixed: Array, indices: Array) -> Similarity:
+    """Mutual information, plus a squared correlation that also sees faint streaks of fat."""
+    broad, fine = (
+        mutual_information(fixed, indices),
+        local_correlation(fixed, indices, signed=False),
+    )
+
+    def measure(moving: Array) -> tuple[float, Array]:
+        (first, first_slopes), (second, second_slopes) = broad(moving), fine(moving)
+        return first + _FINE_WEIGHT * second, first_slopes + _FINE_WEIGHT * second_slopes
+
+    return measure
 
 
 def mutual_information(fixed: Array, indices: Array) -> Similarity:
@@ -39,7 +54,7 @@ def mutual_information(fixed: Array, indices: Array) -> Similarity:
     return measure
 
 
-def local_correlation(fixed: Array, indices: Array) -> Similarity:
+def local_correlation(fixed: Array, indices: Array, *, signed: bool = True) -> Similarity:
     """Mean correlation within small blocks, for values near 0 to 1. Flat blocks count for less."""
     blocks, count = _blocks(indices, _CORRELATION_BLOCK_VOXELS)
     sizes = np.bincount(blocks, minlength=count) + _TINY
@@ -50,11 +65,14 @@ def local_correlation(fixed: Array, indices: Array) -> Similarity:
     def measure(moving: Array) -> tuple[float, Array]:
         mean, square, covariance = block_sums(blocks, centred, moving, count) / sizes
         variance = square - mean**2 + floor
-        scale = 1 / np.sqrt((fixed_variance + floor) * variance) / len(fixed)
+        scale = 1 / np.sqrt((fixed_variance + floor) * variance)
+        correlation = scale * covariance
+        worth = correlation if signed else correlation**2
+        scale *= (1 if signed else 2 * correlation) / len(fixed)
         pull = scale * covariance / variance
         factors = np.stack([scale, pull, pull * mean]).astype(np.float32).take(blocks, axis=1)
         slopes = factors[0] * centred - factors[1] * moving + factors[2]
-        return float((scale * covariance * sizes).sum()), slopes
+        return float(worth @ sizes) / len(fixed), slopes
 
     return measure
 
