@@ -3,11 +3,11 @@
 Needs `pip install pymedphys`. Both are compiled before they are timed.
 """
 
-import time
+import functools
 
 import numpy as np
 import pymedphys
-from common import machine, public_data
+from common import machine, public_data, timed
 from scipy.ndimage import gaussian_filter
 
 from synthct import Grid, Volume
@@ -93,7 +93,7 @@ def pairs():
 
 
 def main():
-    print(f"{machine()}; CPU seconds")
+    print(f"{machine()}")
     warm = seven_beams().crop(np.s_[45:55, 75:85, 75:85])
     for program in (ours, theirs):
         for sample in (warm, warm.crop(np.s_[:1, :, :])):
@@ -102,8 +102,9 @@ def main():
     for name, *arguments in pairs():
         results = []
         for program in (ours, theirs):
-            start = time.process_time()
-            results.append((program(*arguments), time.process_time() - start))
+            work = functools.partial(program, *arguments)
+            rate, seconds = timed(work)
+            results.append((rate, timed(work, repeats=5)[1] if seconds < 0.2 else seconds))
         (a, a_seconds), (b, b_seconds) = results
         print(
             f"{f'{name}, {arguments[2]} {arguments[3]}':56} {a:6.2f}% {a_seconds:6.3f} s "

@@ -80,9 +80,11 @@ def share_outside(structure: Structure, grid: Grid, *, links: FrameLinks | None 
 
 def coverage(source: Grid, target: Grid) -> Array:
     """Say for each voxel of `target` whether its centre lies within the box that `source` fills."""
+    covered = np.ones(target.shape, bool)
+    if source.matches(target):
+        return covered
     to_source = np.linalg.inv(source.affine) @ target.affine
     slices, rows, columns = np.ogrid[tuple(slice(size) for size in target.shape)]
-    covered = np.ones(target.shape, bool)
     for (a, b, c, start), size in zip(to_source, source.shape, strict=False):
         in_plane = (b * rows + c * columns)[0] + start - (size - 1) / 2
         for plane, offset in zip(covered, a * slices.ravel(), strict=True):
@@ -146,7 +148,7 @@ def fill_loops(loops: Sequence[Floats], shape: tuple[int, ...]) -> Array:
 def _fill(contours: Contours, grid: Grid, *, lone_plane_mm: float) -> Volume:
     """Rasterise on a grid whose slices are parallel to the contours."""
     normal = np.linalg.inv(grid.affine)[0, :3]
-    normal = normal / np.linalg.norm(normal)
+    normal = np.asarray(normal / np.linalg.norm(normal), np.float64)
     planes_mm, groups = group_by_plane(contours.loops_mm, normal)
     lows, highs = _slabs(planes_mm, contours.slice_step_mm or lone_plane_mm)
     slices_mm = grid.origin_mm @ normal + np.arange(grid.shape[0]) * (grid.affine[:3, 0] @ normal)

@@ -4,6 +4,7 @@ from rt_shapes import bell_gy, centred_grid, sampled
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from synthct import InputError, Volume
+from synthct.io.rt.dose import read_dose
 from synthct.metrics.gamma import GammaAnalysis, GammaCriterion
 from synthct.metrics.gamma_search import search_tree
 
@@ -66,3 +67,27 @@ def test_points_beyond_the_evaluated_grid_are_counted_and_none_is_an_error():
     assert half.pass_percent(TWO) == 100
     with pytest.raises(InputError, match="nothing to judge"):
         analysis(reference, reference.crop(np.s_[:2, :2, :2]))
+
+
+@pytest.mark.parametrize(
+    ("site", "ending", "mode", "threshold_percent", "published_percent"),
+    [
+        ("GeometricSquare", "_DTA_Test", "global", 0, 92.3),
+        ("GeometricSquare", "_DD_Test", "global", 0, 96.0),
+        ("H&N_VMAT", "", "local", 20, 93.6),
+    ],
+)
+def test_pass_rates_match_those_published_for_agnew_and_mcgarrys_planes(
+    public_data, site, ending, mode, threshold_percent, published_percent
+):
+    folder = public_data("gamma-agnew-mcgarry")
+    reference = read_dose(folder / f"{site}_Reference_1mmPx.dcm").volume
+    evaluated = read_dose(folder / f"{site}_Evaluated_1mmPx{ending}.dcm").volume
+    found = GammaAnalysis(
+        reference,
+        evaluated,
+        normalisation_gy=reference.array.max(),
+        threshold_percent=threshold_percent,
+        mode=mode,
+    )
+    assert found.pass_percent(GammaCriterion(1, 1)) == pytest.approx(published_percent, abs=0.2)

@@ -156,6 +156,7 @@ def test_voxels_that_are_left_out_do_not_count():
         ({"structures": StructureSet((sphere(5, frame_uid="1.9"),))}, "different frames"),
         ({"structures": StructureSet((sphere(5, name="PTV", centre_mm=(99, 0, 0)),))}, "outside"),
         ({"evaluated": replace(Dose(DOSE), units="RELATIVE")}, "RELATIVE"),
+        ({"evaluated": DOSE.with_array(DOSE.array - 1000)}, "as no dose does"),
     ],
 )
 def test_inputs_that_do_not_belong_together_are_refused(options, cause):

@@ -1,5 +1,6 @@
 """The `synthct` command."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -18,9 +19,13 @@ app = cyclopts.App(
     result_action="return_int_as_exit_code_else_zero",
     exit_on_error=False,
 )
+app.command("synthct.cli.inspect:inspect", name="inspect")
+app.command("synthct.cli.convert:convert", name="convert")
 app.command("synthct.cli.evaluate:evaluate", name="evaluate")
 dose = cyclopts.App(name="dose", help="Calculate, compare and check dose.")
 app.command(dose)
+dose.command("synthct.cli.dose_calculate:calculate", name="calculate")
+dose.command("synthct.cli.dose_check:check", name="check")
 dose.command("synthct.cli.dose_compare:compare", name="compare")
 
 
@@ -42,4 +47,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     """Run the command on this process's command line."""
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # Collecting numba's or torch's objects at exit would take a fifth of a second.
+    sys.exit(status)

@@ -88,7 +88,7 @@ def compare(
     if not isinstance(result, workflow.DoseCohortComparison):
         show(result, show_comparison, json=json)
         return status
-    show(result, _show_cohort, json=json)
+    show(result, show_cohort, json=json)
     show_failures(result.failures)
     return max(status, batch_exit_status(result.failures))
 
@@ -104,12 +104,14 @@ def parse_aliases(options: Sequence[str] | None) -> dict[str, list[str]]:
     return aliases
 
 
-def show_comparison(result: DoseComparison) -> None:
+def show_comparison(
+    result: DoseComparison, labels: Sequence[str] = ("Reference", "Evaluated")
+) -> None:
     """Print one case's differences, pass rates and verdict."""
     if result.structures:
         names = sorted(result.structures, key=lambda name: name not in result.targets)
         show_table(
-            ("Structure", "cm3", "", "Reference", "Evaluated", "Difference", "% of prescription"),
+            ("Structure", "cm3", "", *labels, "Difference", "% of prescription"),
             (
                 row
                 for name in names
@@ -133,8 +135,7 @@ def show_comparison(result: DoseComparison) -> None:
     _show_verdict(result)
 
 
-def show_cohort_summary(summary: DoseCohortSummary) -> None:
-    """Print a cohort's figures, its worst case and its verdict."""
+def _show_summary(summary: DoseCohortSummary) -> None:
     rows = [
         (
             name,
@@ -155,7 +156,8 @@ def show_cohort_summary(summary: DoseCohortSummary) -> None:
     _show_verdict(summary)
 
 
-def _show_cohort(result: DoseCohortComparison) -> None:
+def show_cohort(result: DoseCohortComparison) -> None:
+    """Print a line per case, then the cohort's figures and verdict."""
     criteria = next((case.gamma for case in result.cases.values()), {})
     show_table(
         ("Case", "Target", "Largest difference (%)", *criteria, "Verdict"),
@@ -171,7 +173,7 @@ def _show_cohort(result: DoseCohortComparison) -> None:
         ),
     )
     show_lines(*(f"{name}: {why}" for name, case in result.cases.items() for why in case.reasons))
-    show_cohort_summary(result)
+    _show_summary(result)
 
 
 def _structure_rows(name: str, found: DvhDifference, is_target: bool) -> list[tuple[str, ...]]:

@@ -21,6 +21,9 @@ def thread_count() -> int:
 
 def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return `work(item)` for each item, in order."""
+    items = list(items)
+    if min(len(items), thread_count()) < 2:
+        return list(map(work, items))
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(work, items))
 

@@ -8,7 +8,6 @@ from typing import Literal
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats
 from synthct.core.scan import Identity
-from synthct.core.settings import suggestion
 from synthct.core.volume import Volume
 
 
@@ -83,6 +82,9 @@ class StructureSet:
         ]
         if len(found) == 1:
             return found[0]
+
+        from synthct.core.settings import suggestion  # pydantic is slow to load.
+
         choices = suggestion(name, [s.name for s in found or self.structures])
         count = "more than one structure" if found else "no structure"
         raise InputError(f"{self.name} has {count} named '{name}'. {choices}")

@@ -64,7 +64,7 @@ def _shell(radius: float, dimensions: int) -> Floats:
         return np.array([[-radius], [radius]])
     if dimensions == 2:
         angles = np.linspace(0, 2 * np.pi, math.ceil(2 * np.pi * radius / _STEP) + 1, False)
-        return radius * np.column_stack([np.sin(angles), np.cos(angles)])
+        return np.column_stack([radius * np.sin(angles), radius * np.cos(angles)])
     rings = []
     for latitude in np.linspace(0, np.pi, math.ceil(np.pi * radius / _STEP) + 1):
         ring = _shell(radius * math.sin(latitude), 2)

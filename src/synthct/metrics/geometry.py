@@ -8,7 +8,6 @@ import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats
-from synthct.core.settings import suggestion
 from synthct.core.volume import Array, Volume, require_same_grid
 
 _TRUNK = (2, 3, 5, 6, *range(10, 15), *range(26, 52), 79, *range(92, 117))
@@ -41,7 +40,7 @@ class GeometryScores:
 def region_labels(region: str) -> tuple[int, ...]:
     """Return the TotalSegmentator v2 labels that are scored in a SynthRAD2025 region."""
     if region.upper() not in SCORED_REGIONS:
-        raise InputError(f"'{region}' is no SynthRAD2025 region. {suggestion('', SCORED_REGIONS)}")
+        raise InputError(f"'{region}' is no SynthRAD2025 region. Choose from: AB, TH, HN.")
     return SCORED_REGIONS[region.upper()]
 
 

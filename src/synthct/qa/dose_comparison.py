@@ -26,6 +26,7 @@ from synthct.resample import resample
 _USUAL_CRITERIA = (GammaCriterion(1, 1), GammaCriterion(2, 2), GammaCriterion(3, 3))
 # Wide enough for radiosurgery, and narrow enough to catch a fraction's dose given for a course's.
 _MAXIMUM_PER_PRESCRIPTION = (0.6, 2.9)
+_NEGATIVE_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -194,8 +195,11 @@ def _placed(evaluated: Dose, reference: Dose, links: FrameLinks | None) -> Volum
                 "Export both in the same way."
             )
     for dose in (reference, evaluated):
-        if not np.isfinite(dose.volume.array).all():
-            raise InputError(f"{dose.name} has NaN or infinite voxels. Export it again.")
+        low, high = float(dose.volume.array.min()), float(dose.volume.array.max())
+        if not -_NEGATIVE_NOISE * high <= low <= high < math.inf:
+            raise InputError(
+                f"{dose.name} runs from {low:g} to {high:g}, as no dose does. Check it."
+            )
     names = (evaluated.name, reference.name)
     grid = place_in_frame(evaluated.volume.grid, reference.volume.grid, names=names, links=links)
     return Volume(evaluated.volume.array, grid)

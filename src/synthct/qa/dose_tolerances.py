@@ -15,10 +15,10 @@ Statistic: TypeAlias = Literal["D98", "D95", "D50", "D2", "mean"]
 class GammaSettings(Settings):
     """How gamma is computed, and the criterion and pass rate that decide the verdict."""
 
-    dose_percent: float = Field(2.0, gt=0, le=100)
-    distance_mm: float = Field(2.0, gt=0, le=10)
-    pass_percent: float = Field(95.0, gt=1, le=100)
-    threshold_percent: float = Field(10.0, ge=0, lt=100)
+    dose_percent: float = Field(default=2.0, gt=0, le=100)
+    distance_mm: float = Field(default=2.0, gt=0, le=10)
+    pass_percent: float = Field(default=95.0, gt=1, le=100)
+    threshold_percent: float = Field(default=10.0, ge=0, lt=100)
     mode: Literal["global", "local"] = "global"
 
 
@@ -34,13 +34,13 @@ class DoseTolerances(Settings):
     """
 
     origin: str = "this site's own"
-    target_review_percent: float = Field(1.0, gt=0)
-    target_fail_percent: float = Field(2.0, gt=0)
+    target_review_percent: float = Field(default=1.0, gt=0)
+    target_fail_percent: float = Field(default=2.0, gt=0)
     target_statistics: tuple[Statistic, ...] = Field(
-        ("D98", "D95", "D50", "D2", "mean"), min_length=1
+        default=("D98", "D95", "D50", "D2", "mean"), min_length=1
     )
-    organ_review_percent: float | None = Field(None, gt=0)
-    cohort_pass_percent: float = Field(95.0, gt=1, le=100)
+    organ_review_percent: float | None = Field(default=None, gt=0)
+    cohort_pass_percent: float = Field(default=95.0, gt=1, le=100)
     gamma: GammaSettings = GammaSettings()
     aliases: Mapping[str, tuple[str, ...]] = {}
 

@@ -63,12 +63,7 @@ def compare(
         csv: Where to write a row per structure.
         curves: Where to write the DVH curves, as CSV.
     """
-    tables = {Path(csv): _figure_rows} if csv is not None else {}
-    tables |= {Path(curves): _curve_rows} if curves is not None else {}
-    if csv is not None and curves is not None and Path(csv).resolve() == Path(curves).resolve():
-        raise InputError("--csv and --curves name the same file. Give each its own.")
-    for path in tables:
-        require_free_file(path, overwrite=overwrite)
+    require_free_tables(csv, curves, overwrite=overwrite)
     limits = dose_tolerances(tolerances, aliases=aliases, local=local)
 
     result: DoseComparison | DoseCohortComparison
@@ -82,14 +77,36 @@ def compare(
         raise InputError("A cohort's structures and registrations belong in its list or folders.")
     else:
         result = _compare_cohort(Path(reference), prescription, target, limits, progress)
-    for path, rows in tables.items():
-        if isinstance(result, DoseComparison):
-            write_csv(path, rows(result), overwrite=overwrite)
-        else:
-            done = [{"case": n, **row} for n, case in result.cases.items() for row in rows(case)]
-            failed = [{"case": f.case, "error": f.reason} for f in result.failures]
-            write_csv(path, [*done, *failed], overwrite=overwrite)
+    write_tables(result, csv=csv, curves=curves, overwrite=overwrite)
     return result
+
+
+def require_free_tables(csv: PathLike | None, curves: PathLike | None, *, overwrite: bool) -> None:
+    """Refuse names that `write_tables` cannot write. Call it before long work."""
+    paths = [Path(path) for path in (csv, curves) if path is not None]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("--csv and --curves name the same file. Give each its own.")
+    for path in paths:
+        require_free_file(path, overwrite=overwrite)
+
+
+def write_tables(
+    result: DoseComparison | DoseCohortComparison,
+    *,
+    csv: PathLike | None,
+    curves: PathLike | None,
+    overwrite: bool,
+) -> None:
+    """Write a row per structure to `csv` and the DVH curves to `curves`, where they are given."""
+    for path, rows in ((csv, _figure_rows), (curves, _curve_rows)):
+        if path is None:
+            continue
+        if isinstance(result, DoseComparison):
+            table = list(rows(result))
+        else:
+            table = [{"case": n, **row} for n, case in result.cases.items() for row in rows(case)]
+            table += [{"case": f.case, "error": f.reason} for f in result.failures]
+        write_csv(Path(path), table, overwrite=overwrite)
 
 
 def _compare_case(

@@ -88,59 +88,83 @@ def evaluate(
     if source is not None and not deform:
         raise InputError("--source is only used to deform the CT. Add --deform, or leave it out.")
 
-    def score(
-        case: Case,
-        sct: ImageSource,
-        ct: ImageSource,
-        mask: ImageSource | None,
-        labels: tuple[ImageSource, ImageSource] | None,
-    ) -> Evaluation:
-        listed_region = case.region if case.region in SCORED_REGIONS else None
-        return evaluate_case(
-            sct,
-            ct,
-            mask=case.mask if mask is None else mask,
-            links=_links(registration or case.registration),
-            deform_onto=_source(source, case) if deform else None,
-            labels=labels,
-            segment=segment,
-            region=region or listed_region,
-        )
-
+    scoring = _Scoring(deform, segment, region)
     result: Evaluation | CohortEvaluation
     if isinstance(ct, str | os.PathLike) and is_cohort(Path(ct)):
         if source is not None or registration is not None:
             raise InputError("A cohort's sources and registrations belong in its folders or list.")
-        cases = find_cases(Path(ct))
-        masks = None if mask is None else _outputs(mask, "mask")
-        label_folders = [_outputs(folder, "labels") for folder in labels or ()]
-
-        def score_listed(case: Case, sct: Path) -> Evaluation:
-            if case.ct is None:
-                raise InputError("It has no real CT to score against.")
-            found = [folder.of(case.name) for folder in label_folders]
-            own_mask = masks.of(case.name) if masks else None
-            pair = (found[0], found[1]) if found else None
-            return score(case, sct, case.ct, own_mask, pair).without_images()
-
-        methods = [_sct_finder(m, Path(ct), cases) for m in (sct, versus) if m is not None]
-        result, *others = (_score_cohort(cases, *m, score_listed, progress) for m in methods)
-        if others:
-            result = replace(result, versus=others[0], paired=_paired(result, others[0]))
+        methods = [sct] if versus is None else [sct, versus]
+        result = _evaluate_cohort(methods, Path(ct), mask, labels, scoring, progress)
     elif versus is not None:
         raise InputError("--versus compares two methods over a cohort. Pass a cohort as the CT.")
     else:
-        case = _patient(ct)
-        result = score(case, sct, case.ct or ct, mask, labels)
+        case = _patient(ct, deform=deform)
+        result = scoring.run(case, sct, case.ct or ct, mask, labels, registration, source)
     if csv is not None:
         write_csv(Path(csv), _rows(result), overwrite=overwrite)
     return result
 
 
-def _patient(ct: ImageSource) -> Case:
+@dataclass(frozen=True)
+class _Scoring:
+    """The options that hold for every case."""
+
+    deform: bool
+    segment: bool
+    region: str | None
+
+    def run(
+        self,
+        case: Case,
+        sct: ImageSource,
+        ct: ImageSource,
+        mask: ImageSource | None,
+        labels: Sequence[ImageSource] | None,
+        registration: PathLike | FrameLinks | None = None,
+        source: ImageSource | None = None,
+    ) -> Evaluation:
+        """Score one case, taking from its listing whatever is not given."""
+        return evaluate_case(
+            sct,
+            ct,
+            mask=case.mask if mask is None else mask,
+            links=_links(registration or case.registration),
+            deform_onto=_source(source, case) if self.deform else None,
+            labels=(labels[0], labels[1]) if labels else None,
+            segment=self.segment,
+            region=self.region or (case.region if case.region in SCORED_REGIONS else None),
+        )
+
+
+def _evaluate_cohort(
+    methods: Sequence[ImageSource],
+    cohort: Path,
+    mask: ImageSource | None,
+    labels: Sequence[ImageSource] | None,
+    scoring: _Scoring,
+    progress: Progress,
+) -> CohortEvaluation:
+    # Unless the CT is deformed the source is not read, and a case may have both kinds.
+    cases = find_cases(cohort, modality=None if scoring.deform else "MR")
+    masks = None if mask is None else _outputs(mask, "mask")
+    label_folders = [_outputs(folder, "labels") for folder in labels or ()]
+
+    def score(case: Case, sct: Path) -> Evaluation:
+        if case.ct is None:
+            raise InputError("It has no real CT to score against.")
+        own_labels = [folder.of(case.name) for folder in label_folders]
+        own_mask = masks.of(case.name) if masks else None
+        return scoring.run(case, sct, case.ct, own_mask, own_labels).without_images()
+
+    finders = [_sct_finder(scts, cohort, cases) for scts in methods]
+    first, *others = (_score_method(cases, *finder, score, progress) for finder in finders)
+    return replace(first, versus=others[0], paired=_paired(first, others[0])) if others else first
+
+
+def _patient(ct: ImageSource, *, deform: bool) -> Case:
     """Return what lies beside the CT if it is given as a patient's folder."""
     if isinstance(ct, str | os.PathLike) and Path(ct).is_dir():
-        case = case_in_folder(Path(ct))
+        case = case_in_folder(Path(ct), modality=None if deform else "MR")
         if case.ct and case.problem:
             raise InputError(case.problem)
         if case.ct:
@@ -189,7 +213,7 @@ def _sct_finder(
     return outputs.of, [f"{path} belongs to no case, and is not scored." for path in spare]
 
 
-def _score_cohort(
+def _score_method(
     cases: Sequence[Case],
     find_sct: Callable[[str], Path],
     notes: Sequence[str],

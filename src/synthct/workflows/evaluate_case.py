@@ -13,7 +13,7 @@ from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
 from synthct.core.parallel import thread_map
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import overall, reasons
-from synthct.core.volume import Volume
+from synthct.core.volume import Array, Volume
 from synthct.io.cases import case_in_folder
 from synthct.io.images import ImageSource, read_mask, read_scan
 from synthct.metrics.evaluation import BODY_MASK, Evaluation, ScoredImages
@@ -51,23 +51,12 @@ def evaluate_case(
     grid = real.grid
     placed = place_in_frame(synthetic.grid, grid, names=(synthetic.name, real.name), links=links)
     wanted, origin = _mask(mask, real, synthetic.grid, placed)
-    inside = wanted.array
-    for scan, where in ((synthetic, placed), (real, grid)):
-        if scan.field_of_view:
-            inside = inside & _carried(scan.field_of_view, where, grid).array
-    notes = [*synthetic.notes, *real.notes]
-    if placed.reordered(grid.directions).matches(grid):
-        placed = _snapped(placed, grid)
-        on_grid = _carried(synthetic.volume, placed, grid)
-    else:
-        inside = inside & coverage(placed, grid)
-        on_grid = resample(Volume(synthetic.volume.array, placed), grid, fill=AIR_HU)
-        notes.append(f"The sCT ({placed}) was resampled linearly onto the CT's grid ({grid}).")
+    on_grid, measured, remarks = _on_grid_of(real, synthetic, placed)
+    notes = [*synthetic.notes, *real.notes, *remarks]
+    inside = wanted.array & measured
     total, scored = int(np.count_nonzero(wanted.array)), int(np.count_nonzero(inside))
     if total and not scored:
-        raise InputError(
-            f"{synthetic.name} covers no voxel of the mask. Check that it is the pair."
-        )
+        raise InputError(f"{synthetic.name} covers no voxel of the mask. Check the pair.")
     if scored < total:
         notes.append(
             f"{total - scored:,} voxels ({1 - scored / total:.1%} of the mask) are not scored, as "
@@ -102,11 +91,18 @@ def _read_ct(source: ImageSource) -> Scan:
     return scan
 
 
-def _snapped(placed: Grid, grid: Grid) -> Grid:
-    """Remove the rounding from a grid that has the same voxels, so that they are copied exactly."""
-    return replace(
-        placed, affine=grid.affine @ np.round(np.linalg.inv(grid.affine) @ placed.affine)
-    )
+def _on_grid_of(ct: Scan, sct: Scan, placed: Grid) -> tuple[Volume, Array, list[str]]:
+    """Return the sCT on the CT's grid, where both have data, and a note if it was resampled."""
+    grid = ct.grid
+    measured = coverage(placed, grid)
+    for scan, where in ((sct, placed), (ct, grid)):
+        if scan.field_of_view:
+            measured &= _carried(scan.field_of_view, where, grid).array
+    own_order = placed.reordered(grid.directions)
+    if own_order.matches(grid):
+        return Volume(_carried(sct.volume, placed, own_order).array, grid), measured, []
+    note = f"The sCT ({placed}) was resampled linearly onto the CT's grid ({grid})."
+    return resample(Volume(sct.volume.array, placed), grid, fill=AIR_HU), measured, [note]
 
 
 def _carried(volume: Volume, placed: Grid, grid: Grid) -> Volume:

@@ -168,7 +168,7 @@ def write_rtdose(dose: Dose, path: Path, *, overwrite: bool, comment: str) -> No
         )
     )
     if grid.shape[0] > 1:
-        step_mm = grid.affine[:3, 0] @ np.cross(grid.directions[:, 2], grid.directions[:, 1])
+        step_mm = float(grid.affine[:3, 0] @ np.cross(grid.directions[:, 2], grid.directions[:, 1]))
         dataset.NumberOfFrames = grid.shape[0]
         dataset.FrameIncrementPointer = Tag("GridFrameOffsetVector")
         dataset.GridFrameOffsetVector = [decimal(k * step_mm) for k in range(grid.shape[0])]

@@ -96,7 +96,7 @@ def _loops(contours: list[Dataset]) -> tuple[list[Floats], str]:
         else:
             seen.add(data)
             loops.append(loop)
-    remarks = [f"left out {what} ({count})" for what, count in left_out.items()]
+    remarks = [f"{what} ({count}) are not used" for what, count in left_out.items()]
     if loops:
         axes = plane_axes(loops)
         if max(np.ptp(loop @ axes[:, 0]) for loop in loops) > _MOST_OFF_PLANE_MM:
