@@ -5,4 +5,8 @@ from .core.grid import Grid as Grid
 from .core.scan import Scan as Scan
 from .core.version import __version__ as __version__
 from .core.volume import Volume as Volume
+from .io.images import read_scan as read_scan
+from .io.images import write_image as write_image
+from .workflows.convert import convert as convert
 from .workflows.evaluate import evaluate as evaluate
+from .workflows.inspect import inspect as inspect

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Grid
+from synthct.core.provenance import Provenance
 from synthct.core.volume import Volume, require_same_grid
 
 Modality: TypeAlias = Literal["MR", "CBCT", "CT"]
@@ -60,6 +61,7 @@ class Scan:
         field_of_view: True where the scanner measured; None if it measured everywhere.
         name: What messages call it, usually its path.
         notes: What reading it repaired or left out.
+        provenance: How synthct made it, if it is one of our synthetic CTs.
     """
 
     channels: Mapping[str, Volume]
@@ -68,6 +70,7 @@ class Scan:
     identity: Identity | None = None
     name: str = "The scan"
     notes: tuple[str, ...] = ()
+    provenance: Provenance | None = None
 
     def __post_init__(self) -> None:
         require_same_grid(**{f"channel {name}": image for name, image in self.channels.items()})

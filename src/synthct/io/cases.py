@@ -204,7 +204,8 @@ def _column(cell: str, table: Path) -> str | None:
     word = re.sub(r"_(path|file|folder|dir)$", "", plain_word(cell))
     if name := _role(word) or next((n for n in _LABELS if n == _SYNONYMS.get(word, word)), None):
         return name
-    if close := difflib.get_close_matches(word, (*_SOURCES, *_COMPANIONS, "patient"), 1, 0.75):
+    alike = [name for name in (*_SOURCES, *_COMPANIONS, "patient") if name[0] == word[:1]]
+    if "_" not in word and (close := difflib.get_close_matches(word, alike, 1, 0.75)):
         raise InputError(
             f"{table} has the column '{cell}'. Did you mean '{close[0]}'? If not, give it a name "
             "less like that one."

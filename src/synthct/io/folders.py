@@ -1,6 +1,7 @@
 """List the files under a folder."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from synthct.core.errors import InputError
@@ -13,6 +14,12 @@ _LITTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
 def is_litter(name: str) -> bool:
     """Say whether a name is that of a desktop's own file, or of an unfinished output."""
     return name in _LITTER or name.startswith(("._", PARTIAL_PREFIX))
+
+
+def some_names(paths: Sequence[Path], most: int = 3) -> str:
+    """Name the first few files, for a message."""
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(path.name for path in paths[:most]) + more
 
 
 def list_folder(folder: Path) -> list[os.DirEntry[str]]:

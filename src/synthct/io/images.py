@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
@@ -20,6 +19,7 @@ from synthct.core.volume import Volume
 from synthct.io.cases import case_in_folder
 from synthct.io.channels import channel_name
 from synthct.io.file_lists import input_files
+from synthct.io.folders import some_names
 from synthct.io.formats.image_file import (
     image_suffix,
     read_image_file,
@@ -183,44 +183,21 @@ def _read_path(path: Path, modality: Modality | None, series: str | None) -> Sca
         return read_scan(_image_file_in(path, found, modality), modality=modality, series=series)
     chosen = choose(found.stacks, modality=modality, series=series, where=path)
     scan = read_stacks(chosen, name=str(path))
-    return replace(scan, notes=(*scan.notes, *_skipped_notes(found)))
+    return replace(scan, notes=(*scan.notes, *found.notes))
 
 
 def _image_file_in(path: Path, found: Survey, modality: Modality | None) -> ImageSource:
     """Return the image in a place without DICOM images, or explain what is there instead."""
-    if found.damaged:
-        raise InputError(found.damaged[0].reason)
+    if found.damaged or not found.image_files:
+        raise InputError(found.why_no_image(path))
     if len(found.image_files) == 1:
         return found.image_files[0]
-    if found.image_files and path.is_dir():
+    if path.is_dir() and modality:
         case = case_in_folder(path, modality=modality)
-        if not case.problem and (
-            source := case.ct if modality == "CT" else modality and case.source
-        ):
+        source = case.ct if modality == "CT" else case.modality == modality and case.source
+        if source and not case.problem:
             return source
-        raise InputError(f"{path} holds several images ({_examples(found.image_files)}). Pass one.")
-    kinds = [f"an RT object ({kind})" for kind in dict.fromkeys(found.rt_files.values())]
-    raise InputError(
-        " ".join(
-            [
-                f"{path} holds no CT or MR image{''.join(f', but {kind}' for kind in kinds[:1])}.",
-                *_skipped_notes(found),
-                "Pass a DICOM folder, or a NIfTI, MHA or NRRD file.",
-            ]
-        )
-    )
-
-
-def _skipped_notes(found: Survey) -> list[str]:
-    by_reason = defaultdict(list)
-    for skipped in found.skipped:
-        by_reason[skipped.reason].append(skipped.path)
-    return [f"Skipped {_examples(paths)}: {reason}." for reason, paths in by_reason.items()]
-
-
-def _examples(paths: Sequence[Path], most: int = 3) -> str:
-    more = f" and {len(paths) - most} more" if len(paths) > most else ""
-    return ", ".join(path.name for path in paths[:most]) + more
+    raise InputError(f"{path} holds several images ({some_names(found.image_files)}). Pass one.")
 
 
 def _require_usable_voxels(scan: Scan) -> None:

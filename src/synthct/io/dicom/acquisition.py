@@ -1,7 +1,10 @@
 """What a header says about how a scan was made."""
 
+import contextlib
+import datetime
 import re
 
+from pydicom import uid
 from pydicom.dataset import Dataset
 
 from synthct.core.scan import Acquisition, Modality
@@ -43,7 +46,20 @@ def read_acquisition(header: Dataset) -> Acquisition:
 def is_deformed(header: Dataset) -> bool:
     """Say whether a series describes itself as the result of a deformable registration."""
     described = _texts(header, "SeriesDescription", "DerivationDescription", "ImageComments")
-    return bool(_DEFORMED.search(described))
+    derivations = [text(code, "CodeMeaning") for code in items(header, "DerivationCodeSequence")]
+    sources = [text(i, "ReferencedSOPClassUID") for i in items(header, "SourceInstanceSequence")]
+    return (
+        any(map(_DEFORMED.search, (described, *derivations)))
+        or uid.DeformableSpatialRegistrationStorage in sources
+    )
+
+
+def read_date(header: Dataset) -> datetime.date | None:
+    """Return the day on which a scan was made, or an RT object saved."""
+    for event in ("Acquisition", "Series", "Content", "InstanceCreation", "Study"):
+        with contextlib.suppress(ValueError):
+            return datetime.date.fromisoformat(text(header, f"{event}Date"))
+    return None
 
 
 def _texts(header: Dataset, *keywords: str) -> str:
@@ -67,10 +83,12 @@ def _is_synthetic(header: Dataset) -> bool:
         for code in items(device, "PurposeOfReferenceCodeSequence")
     ]
     described = _texts(header, "SeriesDescription", "ImageComments", "ImageType")
+    # A CT that carries an MR's attributes was made from a copy of its header.
+    hinted = _SYNTHETIC.search(described) or number(header, "MagneticFieldStrength")
     return (
         text(header, "SyntheticData") == "YES"
         or SYNTHESIZING_EQUIPMENT in purposes
-        or (text(header, "Modality") == "CT" and bool(_SYNTHETIC.search(described)))
+        or (text(header, "Modality") == "CT" and bool(hinted))
     )
 
 

@@ -1,7 +1,6 @@
 """The attributes that all slices of a synthetic CT share, built up from nothing."""
 
 import datetime
-import json
 
 from pydicom import uid
 from pydicom.dataset import Dataset
@@ -10,15 +9,16 @@ from pydicom.valuerep import format_number_as_ds
 from synthct.core.grid import Grid
 from synthct.core.hounsfield import MIN_HU
 from synthct.core.provenance import Provenance
-from synthct.core.results import plain
 from synthct.core.scan import Identity
 from synthct.io.dicom.acquisition import SYNTHESIZING_EQUIPMENT
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.files import number, text
 from synthct.io.dicom.identity import copy_identity, copy_text, new_uid, put, source_of, valid_text
+from synthct.io.provenance import PROVENANCE_KEY, provenance_text
 
 _VERDICT_PREFIXES = {"pass": "", "review": "REVIEW: ", "fail": "FAILED CHECKS, DO NOT USE: "}
 _MOST_DERIVATION_CHARACTERS = 1024
+_MOST_COMMENT_CHARACTERS = 10_000
 # Body parts that have no side. For any other, the standard wants Laterality, if only empty.
 _UNPAIRED = ("ABDOMEN", "BRAIN", "CHEST", "HEAD", "HEADNECK", "NECK", "PELVIS", "PROSTATE")
 
@@ -120,8 +120,9 @@ def _add_derivation(
         *(f"model SHA-256 {checksum}" for checksum in provenance.model_checksums),
     ]
     header.DerivationDescription = "; ".join(parts)[:_MOST_DERIVATION_CHARACTERS]
-    if provenance.settings:  # ImageComments has room for them.
-        header.ImageComments += f" Settings: {json.dumps(plain(provenance.settings))}"[:10_000]
+    header.ImageComments += f" {PROVENANCE_KEY} {provenance_text(provenance)}"[
+        :_MOST_COMMENT_CHARACTERS
+    ]
     if identity.series_uid:
         related = Dataset()
         put(related, "StudyInstanceUID", header.StudyInstanceUID)

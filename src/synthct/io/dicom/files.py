@@ -49,13 +49,15 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
     with refusing_damage(path), path.open("rb") as file:
         start = file.read(132)
         declared = start[128:] == b"DICM"
+        if not start and path.suffix.lower() == ".dcm":
+            raise ValueError("it is empty")
         if not declared and start[:2] not in _FIRST_GROUPS:
             raise _not_dicom(path)
         size = file.seek(0, 2)
         file.seek(0)
         dataset = pydicom.dcmread(file, force=True, defer_size=None if pixels else _DEFERRED_BYTES)
         if not text(dataset, "SOPClassUID") and "DirectoryRecordSequence" not in dataset:
-            if not declared:
+            if not declared and not dataset.file_meta:
                 raise _not_dicom(path)
             raise ValueError("it has no SOP Class UID, as when it is cut short")
         syntax = text(dataset.file_meta, "TransferSyntaxUID")

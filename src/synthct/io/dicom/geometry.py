@@ -9,6 +9,7 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Floats, Grid
 from synthct.core.limits import require_size_within_limits
 from synthct.io.dicom.frames import Frame
+from synthct.io.geometry_summary import PLANES
 
 TOLERANCE_MM = 0.05
 _MOST_SKEW = 1e-2
@@ -43,7 +44,7 @@ def depths_mm(frames: Sequence[Frame]) -> Floats:
 
 def plane_name(frame: Frame) -> str:
     """Return the anatomical plane that a frame lies nearest to."""
-    return ("sagittal", "coronal", "axial")[int(np.abs(directions(frame)[:, 0]).argmax())]
+    return PLANES[int(np.abs(directions(frame)[:, 0]).argmax())]
 
 
 def place(frames: Sequence[Frame], *, frame_uid: str | None, name: str) -> Placement:

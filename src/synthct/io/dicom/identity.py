@@ -1,6 +1,5 @@
 """Carry a patient and study over to a derived DICOM object."""
 
-import copy
 from dataclasses import dataclass
 
 from pydicom import config
@@ -37,7 +36,7 @@ class Source:
 
 def read_identity(header: Dataset, frames: tuple[Frame, ...] = ()) -> Identity:
     """Return whose object this is, in the form that `copy_identity` takes."""
-    shown = copy.deepcopy(header)  # Decoding a name discards its bytes.
+    shown = Dataset(dict(header.items()))  # Decoding a name discards its bytes.
     return Identity(
         patient_name=text(shown, "PatientName"),
         patient_id=text(shown, "PatientID"),

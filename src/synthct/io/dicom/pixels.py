@@ -16,6 +16,7 @@ from synthct.io.dicom.files import open_dicom, refusing_damage
 from synthct.io.dicom.frames import Frame, ImageFile
 
 _END_OF_IMAGE = b"\xff\xd9"
+_PADDED_AT_MOST_ONE_IN = 16
 _INT16 = np.iinfo(np.int16)
 
 
@@ -78,7 +79,7 @@ def _plain_planes(file: ImageFile, indices: list[int]) -> Iterator[Array]:
         raise ValueError(f"it stores {file.bits_stored} of {file.bits_allocated} bits a pixel")
     dtype = np.dtype(f"<{'i' if file.signed else 'u'}{file.bits_allocated // 8}")
     size = file.shape[0] * file.shape[1] * dtype.itemsize
-    if not 0 <= length - size * file.frame_count < file.shape[0]:
+    if not 0 <= length - size * file.frame_count <= size / _PADDED_AT_MOST_ONE_IN + 1:
         raise ValueError(f"it has {length:,} bytes of pixels, not {size * file.frame_count:,}")
     with file.path.open("rb", buffering=0) as stream:
         for index in indices:

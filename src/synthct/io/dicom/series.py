@@ -9,13 +9,14 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.hounsfield import AIR_HU
 from synthct.core.scan import SOLE_CHANNEL, Scan
-from synthct.core.volume import Volume
-from synthct.io.dicom.files import open_dicom
+from synthct.core.volume import Array, Volume
+from synthct.io.dicom.files import open_dicom, text
 from synthct.io.dicom.frames import Frame
 from synthct.io.dicom.geometry import Placement
 from synthct.io.dicom.identity import read_identity
 from synthct.io.dicom.pixels import read_values, stored_planes
 from synthct.io.dicom.stacks import Stack
+from synthct.io.provenance import provenance_after_key
 from synthct.resample import resample
 
 
@@ -42,6 +43,7 @@ def read_stacks(stacks: Sequence[Stack], *, name: str) -> Scan:
         read_identity(open_dicom(frames[0].file.path, pixels=False), frames),
         name=name,
         notes=tuple(dict.fromkeys(notes)),
+        provenance=provenance_after_key(text(stacks[0].header, "ImageComments")),
     )
 
 
@@ -75,13 +77,13 @@ def _read_stack(stack: Stack, placement: Placement) -> tuple[Volume, Volume | No
 
 
 def _from_true_positions(
-    planes: np.ndarray, frames: Sequence[Frame], grid: Grid, *, fill: float
-) -> np.ndarray:
+    planes: Array, frames: Sequence[Frame], grid: Grid, *, fill: float
+) -> Array:
     """Shift each plane onto the grid's rows and columns, then interpolate between planes."""
     places = grid.indices([frame.position_mm for frame in frames])
 
     @functools.lru_cache(maxsize=2)
-    def shifted(k: int) -> np.ndarray:
+    def shifted(k: int) -> Array:
         own = Grid.from_axes(
             (1, *planes.shape[1:]),
             spacing_mm=1,

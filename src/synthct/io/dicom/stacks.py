@@ -79,7 +79,9 @@ class Stack:
     def placement(self) -> Placement:
         """Return its grid, or raise InputError if its headers show that it cannot be read."""
         if self.damage:
-            raise InputError(f"{self.damage[0]} It may be a slice of {self.name}.")
+            raise InputError(
+                f"{self.damage[0]} Until then {self.name} may be incomplete; if the file is no part of it, remove the file."
+            )
         if self.acquisition.modality in ("CT", "CBCT"):
             for frame in self.frames:
                 if not frame.rescale:

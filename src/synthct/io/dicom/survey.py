@@ -1,10 +1,12 @@
 """Read the headers under a folder, and sort out what is there."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
 
@@ -13,6 +15,7 @@ from synthct.core.progress import Progress, silent
 from synthct.io.dicom.files import NotDicomError, open_dicom, refusing_damage, text
 from synthct.io.dicom.frames import Frame, read_frames
 from synthct.io.dicom.stacks import Stack, sort_series
+from synthct.io.folders import some_names
 from synthct.io.formats.image_file import image_suffix
 
 _IMAGE_CLASSES = {
@@ -32,7 +35,7 @@ RT_CLASSES: dict[str, str] = {
     uid.DeformableSpatialRegistrationStorage: "deformable registration",
 }
 _SERIES_KEY = ("PatientID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality")
-_FILES_PER_REPORT = 100
+_FILES_PER_REPORT = 500
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,32 @@ class Survey:
     skipped: list[Skipped] = field(default_factory=list)
     damaged: list[Skipped] = field(default_factory=list)
 
+    @property
+    def notes(self) -> list[str]:
+        """A line for each kind of file that was left out."""
+        return skipped_notes([*self.skipped, *(Skipped(d.path, "damaged") for d in self.damaged)])
+
+    def why_no_image(self, where: Path) -> str:
+        """Explain what was found instead of an image."""
+        if self.damaged:
+            return self.damaged[0].reason
+        others = [Skipped(path, f"an RT object ({kind})") for path, kind in self.rt_files.items()]
+        return " ".join(
+            [
+                f"{where} holds no CT or MR image.",
+                *skipped_notes([*others, *self.skipped]),
+                "Pass a DICOM folder, or a NIfTI, MHA or NRRD file.",
+            ]
+        )
+
+
+def skipped_notes(skipped: Sequence[Skipped]) -> list[str]:
+    """Return a line for each reason, naming a few of its files."""
+    by_reason = defaultdict(list)
+    for item in skipped:
+        by_reason[item.reason].append(item.path)
+    return [f"Skipped {some_names(paths)}: {reason}." for reason, paths in by_reason.items()]
+
 
 def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
     """Sort files by their content, reading each header once."""
@@ -67,12 +96,10 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
     # Under a series' UID or, where that is unreadable, under the folder.
     damage: dict[str | Path, list[str]] = defaultdict(list)
     for count, path in enumerate(paths):
-        if count % _FILES_PER_REPORT == 0:
+        if count and count % _FILES_PER_REPORT == 0:
             progress("Reading headers", count / len(paths), "")
-        series_uid = ""
         try:
             dataset = open_dicom(path, pixels=False)
-            series_uid = text(dataset, "SeriesInstanceUID")
             if frames := _sort_file(dataset, path, found):
                 series[tuple(text(dataset, keyword) for keyword in _SERIES_KEY)] += frames
         except NotDicomError:
@@ -82,7 +109,7 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
                 found.skipped.append(Skipped(path, "not DICOM"))
         except InputError as error:
             found.damaged.append(Skipped(path, str(error)))
-            damage[series_uid or path.parent].append(str(error))
+            damage[_series_uid_if_readable(path) or path.parent].append(str(error))
     for (_, series_uid, *_), frames in series.items():
         stacks, lone = sort_series(frames)
         found.skipped += [Skipped(f.file.path, "a lone slice of another orientation") for f in lone]
@@ -90,8 +117,17 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
             places = [series_uid, *dict.fromkeys(path.parent for path in stack.paths)]
             nearby = tuple(damage[place][0] for place in places if place in damage)
             found.stacks.append(replace(stack, damage=nearby))
-    progress("Reading headers", 1.0, "")
+    if len(paths) > _FILES_PER_REPORT:
+        progress("Reading headers", 1.0, "")
     return found
+
+
+def _series_uid_if_readable(path: Path) -> str:
+    with contextlib.suppress(InputError), refusing_damage(path):
+        header = pydicom.dcmread(path, force=True, stop_before_pixels=True)
+        if "Rows" in header:  # It comes later, so the UID is whole.
+            return text(header, "SeriesInstanceUID")
+    return ""
 
 
 def _sort_file(dataset: Dataset, path: Path, found: Survey) -> list[Frame]:

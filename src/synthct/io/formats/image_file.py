@@ -49,8 +49,14 @@ def read_image_file(path: Path) -> Scan:
     header, grid, notes = read_image_header(path)
     with _refusing(path):
         volume = Volume(read_voxels(header), grid)
-    acquisition = Acquisition("CT", is_synthetic=True) if header.is_synthetic else Acquisition()
-    return Scan({SOLE_CHANNEL: volume}, acquisition, name=str(path), notes=notes)
+    acquisition = Acquisition("CT", is_synthetic=True) if header.provenance else Acquisition()
+    return Scan(
+        {SOLE_CHANNEL: volume},
+        acquisition,
+        name=str(path),
+        notes=notes,
+        provenance=header.provenance,
+    )
 
 
 def require_free_image_file(path: Path, *, overwrite: bool) -> None:

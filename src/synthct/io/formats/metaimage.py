@@ -11,6 +11,7 @@ from synthct.core.grid import Floats
 from synthct.core.provenance import Provenance
 from synthct.core.volume import Volume
 from synthct.io.formats import voxels
+from synthct.io.provenance import PROVENANCE_KEY, parse_provenance, provenance_text
 
 _TYPES = {
     "MET_CHAR": "i1",
@@ -65,7 +66,7 @@ def read_header(path: Path) -> voxels.Header:
         data_file,
         start=start,
         compressed=is_set("CompressedData"),
-        is_synthetic=f"{voxels.PROVENANCE_PREFIX}verdict" in fields,
+        provenance=parse_provenance(fields[PROVENANCE_KEY]) if PROVENANCE_KEY in fields else None,
     )
 
 
@@ -82,7 +83,7 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
         "TransformMatrix": _words(voxels.file_order_steps(grid) / spacing[:, None]),
         "Offset": _words(grid.origin_mm),
         "ElementSpacing": _words(spacing),
-        **voxels.provenance_fields(provenance),
+        **({PROVENANCE_KEY: provenance_text(provenance)} if provenance else {}),
         "DimSize": _words(grid.shape[::-1]),
         "ElementType": next(n for n, code in _TYPES.items() if code == volume.array.dtype.str[1:]),
         "ElementDataFile": "LOCAL",

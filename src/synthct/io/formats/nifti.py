@@ -1,7 +1,6 @@
 """NIfTI-1 and NIfTI-2. Coordinates in the file are RAS."""
 
 import gzip
-import json
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -13,10 +12,11 @@ from synthct.core.grid import Floats, Grid
 from synthct.core.provenance import Provenance
 from synthct.core.volume import Volume
 from synthct.io.formats import voxels
+from synthct.io.provenance import PROVENANCE_KEY, provenance_after_key, provenance_text
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _METRES, _MICRONS = 1, 3
-_SYNTHETIC_DESCRIPTION = b"sCT, research use"
+_MOST_HEADER_BYTES = 2**16
 _SAME_FORM_MM = 0.1
 
 
@@ -25,7 +25,7 @@ def read_header(path: Path) -> voxels.Header:
     with path.open("rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"
     with gzip.open(path) if compressed else path.open("rb") as stream:
-        block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+        block = stream.read(_MOST_HEADER_BYTES)
     kinds: tuple[Any, ...] = (nibabel.Nifti1Header, nibabel.Nifti2Header)
     kind = next((kind for kind in kinds if kind.may_contain_header(block)), None)
     if kind is None:
@@ -37,16 +37,17 @@ def read_header(path: Path) -> voxels.Header:
         raise ValueError("its voxels are colours or complex numbers")
     affine, notes = _affine(header, shape)
     slope, intercept = header.get_slope_inter()
+    skip = max(header.get_data_offset(), kind.single_vox_offset)
     return voxels.Header(
         shape,
         affine,
         header.get_data_dtype(),
         path,
-        skip=max(header.get_data_offset(), kind.single_vox_offset),
+        skip=skip,
         compressed=compressed,
         slope=slope or 1.0,
         intercept=intercept or 0.0,
-        is_synthetic=header["descrip"].item().startswith(_SYNTHETIC_DESCRIPTION),
+        provenance=provenance_after_key(block[:skip].decode("latin-1")),
         notes=notes,
     )
 
@@ -61,9 +62,8 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
     header.set_qform(affine, code="scanner")
     header.set_sform(affine, code="scanner")
     if provenance:
-        header["descrip"] = _SYNTHETIC_DESCRIPTION + f"; verdict {provenance.verdict}".encode()
-        fields = voxels.provenance_fields(provenance)
-        comment = json.dumps({key: json.loads(value) for key, value in fields.items()})
+        header["descrip"] = f"sCT, research use; verdict {provenance.verdict}".encode()
+        comment = f"{PROVENANCE_KEY} {provenance_text(provenance)}"
         header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", comment.encode()))
     with path.open("wb") as file:
         # The gzip header gets no file name, which could be a patient's.

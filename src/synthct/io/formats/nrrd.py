@@ -9,6 +9,7 @@ from nrrd.reader import _determine_datatype
 from synthct.core.provenance import Provenance
 from synthct.core.volume import Volume
 from synthct.io.formats import voxels
+from synthct.io.provenance import PROVENANCE_KEY, parse_provenance, provenance_text
 
 _SIGNS_TO_LPS = {
     "left-posterior-superior": (1, 1, 1),
@@ -50,7 +51,7 @@ def read_header(path: Path) -> voxels.Header:
         start=0 if detached else end,
         skip=max(fields.get("byte skip", 0), 0),
         compressed=fields["encoding"] != "raw",
-        is_synthetic=f"{voxels.PROVENANCE_PREFIX}verdict" in fields,
+        provenance=parse_provenance(fields[PROVENANCE_KEY]) if PROVENANCE_KEY in fields else None,
     )
 
 
@@ -69,7 +70,8 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
         "space origin": nrrd.format_vector(volume.grid.origin_mm),
     }
     lines = [f"{key}: {value}" for key, value in fields.items()]
-    lines += [f"{key}:={value}" for key, value in voxels.provenance_fields(provenance).items()]
+    if provenance:
+        lines.append(f"{PROVENANCE_KEY}:={provenance_text(provenance)}")
     with path.open("wb") as file:
         file.write("\n".join(["NRRD0004", *lines, "", ""]).encode())
         voxels.write_voxels(file, volume.array)

@@ -1,6 +1,5 @@
 """What the formats share: a header that says where the voxels are, and then the voxels."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,8 @@ import numpy as np
 
 from synthct.core.grid import Floats, Grid
 from synthct.core.provenance import Provenance
-from synthct.core.results import plain
 from synthct.core.volume import Array
 
-PROVENANCE_PREFIX = "synthct_"
 _CHUNK_BYTES = 2**20
 _MOST_TRAILING_BYTES = 64
 _ZLIB_OR_GZIP = 32 + 15
@@ -40,7 +37,7 @@ class Header:
     compressed: bool = False
     slope: float = 1.0
     intercept: float = 0.0
-    is_synthetic: bool = False
+    provenance: Provenance | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -66,12 +63,6 @@ def affine_from_steps(steps_mm: Floats, origin_mm: Floats) -> Floats:
 def file_order_steps(grid: Grid) -> Floats:
     """Return the step vectors of a grid in the files' order, one row for each axis."""
     return swap_index_order(grid.affine)[:3, :3].T
-
-
-def provenance_fields(provenance: Provenance | None) -> dict[str, str]:
-    """Return header fields for a provenance; each value is one line of ASCII JSON."""
-    values = plain(provenance) if provenance else {}
-    return {PROVENANCE_PREFIX + key: json.dumps(value) for key, value in values.items()}
 
 
 def read_voxels(header: Header) -> Array:

@@ -1,0 +1,70 @@
+"""`synthct inspect`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from synthct.cli.output import Json, Overwrite, progress_bars, show, show_lines
+
+if TYPE_CHECKING:
+    from synthct.workflows.inspect import ImageEntry, Inventory
+
+
+def inspect(
+    path: Path, /, *, cases: Path | None = None, overwrite: Overwrite = False, json: Json = False
+) -> None:
+    """List the images, structures, plans, doses and registrations found, and their problems.
+
+    Args:
+        path: A folder, with any number of patients and subfolders, or one file.
+        cases: Also write this CSV, pairing each MR or CBCT with its CT and RT objects.
+    """
+    from synthct.workflows.inspect import inspect
+
+    with progress_bars() as progress:
+        result = inspect(path, cases=cases, overwrite=overwrite, progress=progress)
+    show(result, lambda found: show_lines("\n".join(_lines(found, cases))), json=json)
+
+
+def _lines(found: Inventory, cases: Path | None) -> list[str]:
+    from synthct.io.dicom.survey import skipped_notes
+
+    by_patient = defaultdict(list)
+    for image in found.images:
+        by_patient[image.patient_id] += _entry(
+            _image_title(image), image.geometry, image.path, *image.notes, problem=image.problem
+        )
+    for item in (*found.structures, *found.plans, *found.doses, *found.registrations):
+        title = f"{item.kind.capitalize()} '{item.label}'"
+        by_patient[item.patient_id] += _entry(title, item.summary, item.path, problem=item.problem)
+    lines = []
+    for patient_id, entries in sorted(by_patient.items()):
+        lines += [f"Patient {patient_id}" if patient_id else "No patient ID", *entries, ""]
+    lines += [f"Problem: {item.reason}" for item in found.damaged]
+    lines += skipped_notes(found.skipped)
+    if found.cases is not None:
+        marked = [row for row in found.cases if row["problem"]]
+        lines.append(f"Wrote {len(found.cases)} cases to {cases}; {len(marked)} have a problem.")
+        lines += [f"  {row['name']} ({row['patient']}): {row['problem']}" for row in marked]
+        if marked:
+            lines.append("Settle each and empty its `problem` cell, or delete its row.")
+    return lines
+
+
+def _image_title(image: ImageEntry) -> str:
+    words = [
+        f"Synthetic {image.modality}" if image.is_synthetic else image.modality or "Image",
+        image.description and f"'{image.description}'",
+        image.channel,
+        image.date,
+        image.patient_position,
+        image.series and f"[--series {image.series}]",
+    ]
+    return "  ".join(filter(None, words))
+
+
+def _entry(title: str, *details: object, problem: str | None) -> list[str]:
+    details += (problem and f"Problem: {problem}",)
+    return [f"  {title}", *(f"      {detail}" for detail in details if detail)]

@@ -1,0 +1,102 @@
+"""Write the pairings of an export as a case list that `find_cases` reads."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from synthct.core.errors import InputError
+from synthct.core.safe_write import output_folder, require_free_file, require_free_folder
+from synthct.io.dicom.acquisition import read_date
+from synthct.io.dicom.pairing import Pairing
+from synthct.io.dicom.stacks import Stack
+from synthct.io.file_lists import LIST_SUFFIX, file_list_text, relative_text
+from synthct.io.tables import write_csv
+
+_RT_COLUMNS = ("registration", "structures", "plan", "dose")
+_LIST_NAMES = (f"*{LIST_SUFFIX}",)
+
+
+def require_free_case_list(path: Path, *, overwrite: bool) -> None:
+    """Refuse a place that `write_case_list` cannot write. Call it before long work."""
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"{path} is not the name of a CSV file. End it with .csv.")
+    require_free_file(path, overwrite=overwrite)
+    require_free_folder(_lists_folder(path), overwrite=overwrite, ours=_LIST_NAMES)
+
+
+def write_case_list(
+    pairings: Sequence[Pairing], path: Path, *, stacks: Sequence[Stack], overwrite: bool
+) -> list[dict[str, str]]:
+    """Write one row for each pairing, and return the rows.
+
+    A series that shares its folder with others among `stacks` gets a list of its files, in a
+    folder beside the CSV. The export itself is never changed.
+    """
+    places = _Places(stacks, path)
+    cells = [_image_cells(pairing, places) for pairing in pairings]
+    image_columns = sorted({column for row in cells for column in row} - {"ct"})
+    rows = [
+        {"name": f"case_{count:03d}", "patient": pairing.patient_id}
+        | {"problem": " ".join(pairing.problems)}
+        | {column: images.get(column, "") for column in (*image_columns, "ct")}
+        | {
+            kind: relative_text(pairing.rt[kind].path, path.parent) if kind in pairing.rt else ""
+            for kind in _RT_COLUMNS
+        }
+        | _descriptions("source", next(iter(pairing.source), None))
+        | _descriptions("ct", pairing.ct)
+        for count, (pairing, images) in enumerate(zip(pairings, cells, strict=True), 1)
+    ]
+    if places.lists:
+        with output_folder(places.folder, overwrite=overwrite, ours=_LIST_NAMES) as partial:
+            for stack, name in places.lists.items():
+                content = file_list_text(stack.paths, folder=places.folder)
+                (partial / name).write_text(content, encoding="utf-8")
+    write_csv(path, rows, overwrite=overwrite)
+    return rows
+
+
+def _lists_folder(table: Path) -> Path:
+    return table.with_name(f"{table.stem}_series")
+
+
+class _Places:
+    """Gives each stack a path that leads to it alone."""
+
+    def __init__(self, stacks: Sequence[Stack], table: Path) -> None:
+        self.start, self.folder = table.parent, _lists_folder(table)
+        self.lists: dict[Stack, str] = {}
+        self.stacks_under = Counter(
+            folder
+            for stack in stacks
+            for folder in {
+                up for own in {p.parent for p in stack.paths} for up in (own, *own.parents)
+            }
+        )
+
+    def cell(self, stack: Stack) -> str:
+        path = Path(os.path.commonpath(stack.paths))
+        if self.stacks_under[path] > 1:
+            # Named by content: an older CSV can then never lead to another patient's series.
+            digest = hashlib.sha256(b"\0".join(map(os.fsencode, stack.paths))).hexdigest()
+            path = self.folder / self.lists.setdefault(stack, digest[:16] + LIST_SUFFIX)
+        return relative_text(path, self.start)
+
+
+def _image_cells(pairing: Pairing, places: _Places) -> dict[str, str]:
+    cells = {"ct": places.cell(pairing.ct)} if pairing.ct else {}
+    for stack in pairing.source:
+        column = "cbct" if stack.acquisition.modality == "CBCT" else "mr"
+        cells[f"mr_{stack.channel}" if column == "mr" and pairing.source[1:] else column] = (
+            places.cell(stack)
+        )
+    return cells
+
+
+def _descriptions(role: str, stack: Stack | None) -> dict[str, str]:
+    return {
+        f"{role}_date": str((stack and read_date(stack.header)) or ""),
+        f"{role}_description": stack.description if stack else "",
+    }
