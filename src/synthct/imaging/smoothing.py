@@ -35,7 +35,7 @@ def smooth(
     to_source = np.linalg.inv(volume.grid.affine) @ grid.affine
     sigmas = np.maximum(np.asarray(sigma_mm) / volume.grid.spacing_mm, 0.5)
     matrices = [
-        _gaussian_rows(to_source[axis, axis] * np.arange(new) + to_source[axis, 3], old, sigma)
+        gaussian_rows(to_source[axis, axis] * np.arange(new) + to_source[axis, 3], old, sigma)
         for axis, (new, old, sigma) in enumerate(
             zip(grid.shape, volume.grid.shape, sigmas, strict=True)
         )
@@ -49,7 +49,8 @@ def smooth(
     return Volume((total + _NEGLIGIBLE * mean) / (share + _NEGLIGIBLE), grid)
 
 
-def _gaussian_rows(centres: Array, size: int, sigma: float) -> Array:
+def gaussian_rows(centres: Array, size: int, sigma: float) -> Array:
+    """Return a matrix with one normalised Gaussian per row. All lengths are in samples."""
     offsets = np.arange(size) - np.clip(centres, 0, size - 1)[:, None]
     rows = np.exp(-0.5 * (offsets / sigma) ** 2)
     rows[rows < _NEGLIGIBLE] = 0.0  # Subnormal products are very slow.

@@ -10,8 +10,8 @@ from synthct.core.grid import Grid, bounding_box
 from synthct.core.volume import Array, Volume
 from synthct.imaging.registration.similarity import (
     Similarity,
-    local_correlation,
     across_contrasts,
+    local_correlation,
 )
 from synthct.imaging.smoothing import smooth
 from synthct.resample import Warp, resample
