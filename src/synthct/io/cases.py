@@ -11,7 +11,7 @@ from typing import Any
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.scan import SOLE_CHANNEL, Modality
-from synthct.io.channels import channel_name, plain_word
+from synthct.io.channels import DIXON_CHANNELS, channel_name, plain_word
 from synthct.io.folders import is_litter, list_folder
 from synthct.io.formats.image_file import image_suffix
 from synthct.io.tables import read_csv
@@ -34,6 +34,7 @@ _LABELS = ("name", "patient", "region", "problem")
 _CHANNEL = re.compile(r"mri?_(?!(?:mask|body|seg|label|rtstruct|structures|date|series))(.+)")
 _SYNTHRAD_NAME = re.compile(r"[12](AB|HN|TH|B|P)[A-E]\d{3}")
 _SYNTHRAD_2023_REGIONS = {"B": "brain", "P": "pelvis"}
+_VISIT_NAME = re.compile(r"(day|week|visit|fx|fraction|ses|session|study)\W?_?\d+|\d{4}(-?\d\d){2}")
 _DEEPEST = 4
 _EXPECTED = "mr, cbct or ct (a DICOM folder, or a NIfTI, MHA or NRRD file)"
 
@@ -121,11 +122,16 @@ def _named_entries(folder: Path) -> list[tuple[str, Path]]:
         suffix = "" if entry.is_dir() else image_suffix(path) or path.suffix.lower()
         readable = suffix in ("", ".dcm") or image_suffix(path)
         role = _role(entry.name[: len(entry.name) - len(suffix)]) if readable else None
-        # Slices such as MR.1.2.840.dcm, and patients such as MR_001, are not channels.
-        numbered = role and role.startswith("mr_") and (suffix == ".dcm" or role[3].isdigit())
-        if role and not numbered:
+        if role and (not role.startswith("mr_") or _is_channel(path, role)):
             files.append((role, path))
     return files
+
+
+def _is_channel(path: Path, role: str) -> bool:
+    """Slices such as MR.1.2.840.dcm, and patients such as MR_001, are not channels."""
+    if role[3].isdigit() or path.suffix.lower() == ".dcm":
+        return False
+    return not path.is_dir() or not any(role in _SOURCES for role, _ in _named_entries(path))
 
 
 def _patient_folders(folder: Path, depth: int) -> Iterator[tuple[Path, list[tuple[str, Path]]]]:
@@ -154,11 +160,12 @@ def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
             f"{root} holds no cases. Each patient needs a folder that holds {_EXPECTED}. "
             "For unsorted DICOM files, make a list with `synthct inspect FOLDER --cases cases.csv`."
         )
-    counts = Counter(folder.name.casefold() for folder, _ in folders)
+    names = [folder.name.casefold() for folder, files in folders if files]
+    are_visits = len(set(names)) < len(names) or all(map(_VISIT_NAME.fullmatch, names))
     cases = []
     for folder, files in folders:
         case = _case(folder.name if folder != root else root.resolve().name, files, modality)
-        if counts[folder.name.casefold()] > 1:  # Such as patient/visit.
+        if root in folder.parent.parents and (are_visits or not files):
             name = safe_name("_".join(folder.relative_to(root).parts))
             case = replace(case, name=name, patient=folder.parent.name)
         if not files:
@@ -169,9 +176,7 @@ def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
 
 
 def _table_cases(path: Path, modality: Modality | None) -> list[Case]:
-    rows = read_csv(
-        path, is_column=lambda cell: _role(cell) in (*_SOURCES, "ct", "sct", "mr_water")
-    )
+    rows = read_csv(path, is_column=_is_image_column)
     if len(rows) < 2:
         raise InputError(
             f"{path} lists no cases. It needs a header such as `name,mr,ct`, and a row per case."
@@ -199,9 +204,20 @@ def _table_cases(path: Path, modality: Modality | None) -> list[Case]:
     return cases
 
 
+def _is_image_column(cell: str) -> bool:
+    role = _role(_column_word(cell)) or ""
+    # A title above the table, such as "MR cohort", is no channel.
+    channel = role.startswith("mr_") and (" " not in cell.strip() or role[3:] in DIXON_CHANNELS)
+    return channel or role in (*_SOURCES, "ct", "sct")
+
+
+def _column_word(cell: str) -> str:
+    return re.sub(r"_(path|file|folder|dir)$", "", plain_word(cell))
+
+
 def _column(cell: str, table: Path) -> str | None:
     """Return what a column holds, or None for one of the user's own."""
-    word = re.sub(r"_(path|file|folder|dir)$", "", plain_word(cell))
+    word = _column_word(cell)
     if name := _role(word) or next((n for n in _LABELS if n == _SYNONYMS.get(word, word)), None):
         return name
     alike = [name for name in (*_SOURCES, *_COMPANIONS, "patient") if name[0] == word[:1]]
