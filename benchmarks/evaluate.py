@@ -72,13 +72,15 @@ def main():
     for volume, path in zip(volumes, paths, strict=True):
         write_image(volume, path, overwrite=True)
 
-    found, ours = timed(lambda: synthct.evaluate(*volumes[:2], mask=volumes[2]), repeats=3)
-    expected, theirs = timed(lambda: plain_scores(ct, sct, mask))
+    found, ours = timed(lambda: synthct.evaluate(*volumes[:2], mask=volumes[2]), repeats=2)
+    expected, theirs = timed(lambda: plain_scores(ct, sct, mask), repeats=2)
     gap = np.abs(np.subtract((found.mae, found.psnr, found.ms_ssim), expected)).max()
     print(f"{machine()}; the largest difference between the scores is {gap:.1e}")
     print(f"In memory: {ours:.2f} s against {theirs:.2f} s, {theirs / ours:.1f} times as fast")
-    ours, _ = timed_command("evaluate", *paths[:2], "--mask", paths[2], "--json")
-    _, theirs = timed(lambda: subprocess.run([sys.executable, __file__, *paths], check=True))
+    arguments = ("evaluate", *paths[:2], "--mask", paths[2], "--json")
+    _, ours = timed(lambda: timed_command(*arguments), repeats=3)
+    plain = [sys.executable, __file__, *paths]
+    _, theirs = timed(lambda: subprocess.run(plain, check=True), repeats=3)
     print(f"Whole process: {ours:.2f} s against {theirs:.2f} s, {theirs / ours:.1f} times as fast")
 
 
