@@ -14,6 +14,7 @@ from synthct.imaging.registration.pyramid import Subject
 from synthct.resample import Warp
 
 _FIELD_STEP_MM = 3.0
+_RIM_MM = 20.0  # With less air in its mask, elastix can shrink the body.
 # The challenge's choices for MR of the abdomen; the rest are elastix's defaults.
 _SETTINGS = {
     "Metric": ["AdvancedMattesMutualInformation", "TransformBendingEnergyPenalty"],
@@ -38,7 +39,7 @@ def deform_as_synthrad(fixed: Subject, moving: Subject, rigid: Floats) -> Warp:
     elastix.SetOutputDirectory("")  # Otherwise it writes files here, and prints.
     elastix.SetNumberOfThreads(thread_count())
     elastix.SetFixedImage(itk_image(fixed.image, np.float32))
-    elastix.SetFixedMask(itk_image(fixed.image.with_array(fixed.region()), np.uint8))
+    elastix.SetFixedMask(itk_image(fixed.image.with_array(fixed.region(_RIM_MM)), np.uint8))
     elastix.SetMovingImage(itk_image(Volume(moving.image.array, aligned), np.float32))
     elastix.SetParameterMap(settings)
     try:

@@ -57,9 +57,9 @@ class Subject:
             np.ones(shape, bool) if self.measured is None else self.measured.array > 0.7
         )
 
-    def region(self) -> Array:
+    def region(self, rim_mm: float = _RIM_MM) -> Array:
         """The measured part of the body, and a rim of air that shows where the skin is."""
-        return np.asarray((smooth(self.body, _RIM_MM).array > 0.16) & self.has_data().array)
+        return np.asarray((smooth(self.body, rim_mm).array > 0.16) & self.has_data().array)
 
 
 @dataclass(frozen=True, eq=False)
