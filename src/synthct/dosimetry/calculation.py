@@ -18,7 +18,7 @@ from synthct.dosimetry.engine import GROUPS, Media, Simulation
 from synthct.dosimetry.physics import GY_PER_MEV_PER_MG
 from synthct.dosimetry.smoothing import smoothed
 
-_FIRST_HISTORIES = 200_000
+_FIRST_HISTORIES = 100_000
 _MOST_GROWTH, _LEAST_GROWTH = 12.0, 1.1
 _HIGH_DOSE = 0.5
 _STAGE = "Dose"
@@ -45,6 +45,9 @@ class DoseSettings(Settings):
     max_histories: int = Field(2_000_000_000, ge=1000)
     whole_image: bool = False
     ignore_overrides: bool = False
+
+
+DEFAULT_SETTINGS = DoseSettings()
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def calculate_doses(
         expected = min(done * max(1.03 * shortfall, _LEAST_GROWTH), settings.max_histories)
         wanted, remark = int(min(expected, done * _MOST_GROWTH)), f"noise {noise[0]:.1f}%"
     progress(_STAGE, 1.0, "")
-    doses = [Volume(np.maximum(dose, 0), densities[0].grid) for dose in run.mean_gy()]
+    doses = [Volume(dose, densities[0].grid) for dose in run.mean_gy()]
     return doses, Noise(noise[0], noise[1] if len(noise) > 1 else None, done, shortfall <= 1)
 
 
@@ -111,8 +114,10 @@ class _Run:
         self.simulation = Simulation(media, delivery, seed=settings.seed)
 
     def mean_gy(self) -> Array:
-        """Return the dose by image."""
-        return self._gy(self.simulation.energy_mev.mean(axis=0), (slice(None),) * 3)
+        """Return the dose by image. A noisy voxel of gas must not become its maximum."""
+        doses = self._gy(self.simulation.energy_mev.mean(axis=0), (slice(None),) * 3)
+        tissue = np.moveaxis(self._density >= GAS_BELOW_DENSITY, -1, 0)
+        return np.asarray(doses.clip(0, (doses * tissue).max(axis=(1, 2, 3), keepdims=True)))
 
     def noise_percent(self, region: Array | None) -> list[float]:
         """Return the noise of the first dose and, with two images, of the difference."""

@@ -1,10 +1,12 @@
 """From CT numbers to density, and from density to material."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import pydantic
+from scipy import ndimage
 
 from synthct.core.settings import Settings, load_settings
 from synthct.core.volume import Array
@@ -14,6 +16,7 @@ Bulk: TypeAlias = Literal["tissues", "water"]
 
 AIR_DENSITY = 0.0012
 GAS_BELOW_DENSITY = 0.08
+_GENERIC_CURVE = Path(__file__).parent / "data" / "density.toml"
 _MAX_DENSITY = 23.0
 _DENSEST_SOFT_TISSUE = 1.08
 _CORTICAL_BONE = 1.85
@@ -48,9 +51,14 @@ class DensityCurve(Settings):
         return np.maximum(result, AIR_DENSITY, out=result)
 
 
-def load_density_curve(path: Path | None = None) -> DensityCurve:
+CurveSource: TypeAlias = str | PathLike[str] | DensityCurve
+
+
+def load_density_curve(source: CurveSource | None = None) -> DensityCurve:
     """Read a site's curve, or else the generic one."""
-    return load_settings(DensityCurve, path or Path(__file__).parent / "data" / "density.toml")
+    if isinstance(source, DensityCurve):
+        return source
+    return load_settings(DensityCurve, Path(source or _GENERIC_CURVE))
 
 
 def materials_of(density: Array) -> Array:
@@ -72,9 +80,10 @@ def mass_density(relative_electron_density: float) -> float:
     return float(np.interp(relative_electron_density, electrons, densities))
 
 
-def bulk_density(density: Array, body: Array, kind: Bulk) -> Array:
-    """Return one density for each class of tissue, or water throughout the body."""
+def bulk_density(density: Array, kind: Bulk) -> Array:
+    """Return one density for each class of tissue, or water in all that tissue encloses."""
     if kind == "water":
-        return np.where(body, np.float32(1), np.float32(AIR_DENSITY))
+        inside = [ndimage.binary_fill_holes(plane >= GAS_BELOW_DENSITY) for plane in density]
+        return np.where(inside, np.float32(1), np.float32(AIR_DENSITY))
     classes = np.digitize(density, list(_BULK_CLASSES)[1:])
     return np.array(list(_BULK_CLASSES.values()), np.float32)[classes]

@@ -1,0 +1,128 @@
+"""`synthct dose check`: what a synthetic CT does to a plan."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.results import to_json
+from synthct.core.safe_write import output_folder, require_free_folder, write_text
+from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings
+from synthct.dosimetry.density import Bulk, CurveSource, load_density_curve
+from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource
+from synthct.io.cases import find_cases
+from synthct.io.images import ImageSource
+from synthct.io.rt.dose import write_dose
+from synthct.io.rt.plan import PlanSource
+from synthct.io.rt.registration import RegistrationSource
+from synthct.io.rt.structures import StructureSource
+from synthct.qa.dose_cohort import summarise_comparisons
+from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
+from synthct.workflows.batch import run_batch
+from synthct.workflows.dose_check_case import CheckOptions, DoseCheck, check_case
+from synthct.workflows.dose_compare import DoseCohortComparison, write_tables
+
+_RESULT_NAMES = ("result.json", "structures.csv", "dvh.csv", "reference_dose.*", "evaluated_dose.*")
+
+
+def check(
+    ct: ImageSource | None,
+    sct: ImageSource | None = None,
+    plan: PlanSource | None = None,
+    *,
+    structures: StructureSource | None = None,
+    arc: str | None = None,
+    machine: MachineSource | None = None,
+    density_curve: CurveSource | None = None,
+    registration: RegistrationSource | None = None,
+    isocentre_mm: Sequence[float] | None = None,
+    bulk: Bulk = "tissues",
+    prescription: float | None = None,
+    target: str | None = None,
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    tolerances: str | PathLike[str] | DoseTolerances | None = None,
+    local: bool = False,
+    settings: DoseSettings = DEFAULT_SETTINGS,
+    output: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> DoseCheck | DoseCohortComparison:
+    """Calculate a plan on a CT and a synthetic CT with shared random streams, and compare.
+
+    See `calculate` and `compare` for the arguments that they share with it.
+
+    Args:
+        ct: None compares the synthetic CT with a bulk-density copy of itself. Without `sct`, a
+            list or folder of cases; each of the result's cases is then a `DoseCheck`.
+        arc: Without a plan, the structure to aim a conformal arc at. Both doses are scaled so
+            that its mean on the reference is the prescription, by default 2 Gy.
+        registration: The treatment's rigid REG, where the images or the plan differ in frame.
+        bulk: With no CT: a density for each of five classes of tissue, or water throughout.
+        output: A folder for the result, its tables and, for one case, both doses.
+    """
+    if arc is not None and isocentre_mm is not None:
+        raise InputError("An arc is centred on its structure. Leave out --isocentre.")
+    if prescription is not None and not 0 < prescription < math.inf:
+        raise InputError(f"The prescription must be above 0 Gy, not {prescription}.")
+    if output is not None:
+        require_free_folder(Path(output), overwrite=overwrite, ours=_RESULT_NAMES)
+    options = CheckOptions(
+        arc=arc,
+        machine=machine,
+        curve=load_density_curve(density_curve),
+        isocentre_mm=isocentre_mm,
+        bulk=bulk,
+        prescription_gy=prescription,
+        target=target or arc,
+        limits=dose_tolerances(tolerances, aliases=aliases, local=local),
+        settings=settings,
+    )
+    result: DoseCheck | DoseCohortComparison
+    if sct is not None:
+        result = check_case(
+            ct, sct, plan, structures, registration, options=options, progress=progress
+        )
+    elif not isinstance(ct, str | PathLike):
+        raise InputError("Pass a synthetic CT, or the path of a list of cases.")
+    elif any(given is not None for given in (plan, structures, registration, isocentre_mm)):
+        raise InputError(
+            "A cohort's plans, structures and registrations belong in its list or folders, and "
+            "it has no one isocentre. For one case, pass its images."
+        )
+    else:
+        result = _check_cohort(find_cases(Path(ct)), options, progress)
+    if output is not None:
+        _write(result, Path(output), overwrite=overwrite)
+    return result
+
+
+def _check_cohort(
+    cases: Sequence[Case], options: CheckOptions, progress: Progress
+) -> DoseCohortComparison:
+    def job(case: Case) -> DoseCheck:
+        if case.sct is None:
+            raise InputError("It has no sct. Add one to its folder, or an sct column to the list.")
+        plan = case.plan if options.arc is None else None
+        files = (case.ct, case.sct, plan, case.structures, case.registration)
+        found = check_case(*files, options=options, progress=silent)
+        return replace(found, images=None, doses=None)
+
+    results, failures = run_batch(cases, job, stage="Checking", progress=progress)
+    summary = summarise_comparisons(results, case_count=len(cases), tolerances=options.limits)
+    return DoseCohortComparison(**vars(summary), cases=results, failures=failures)
+
+
+def _write(result: DoseCheck | DoseCohortComparison, folder: Path, *, overwrite: bool) -> None:
+    doses = result.doses if isinstance(result, DoseCheck) else None
+    with output_folder(folder, overwrite=overwrite, ours=_RESULT_NAMES) as partial:
+        write_text(partial / "result.json", to_json(result), overwrite=False)
+        write_tables(
+            result, csv=partial / "structures.csv", curves=partial / "dvh.csv", overwrite=False
+        )
+        for role, dose in zip(("reference", "evaluated"), doses or (), strict=False):
+            path = partial / f"{role}_dose{'.dcm' if dose.identity else '.nii.gz'}"
+            write_dose(dose, path, overwrite=False, comment=GENERIC_BEAM_MODEL)
