@@ -1,6 +1,7 @@
 """Targets and organs, as contours or as masks."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -92,4 +93,4 @@ class StructureSet:
 
 def name_key(name: str) -> str:
     """Return what the spellings of one structure name have in common."""
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
