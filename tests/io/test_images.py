@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK
 from dicom_maker import brightest_mm, ramp, save, slices
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from isal import igzip
 from strategies import grids
@@ -21,6 +21,7 @@ from synthct.core.volume import Volume
 from synthct.io.images import read_mask, read_scan, read_volume, to_simpleitk, write_image
 
 SUFFIXES = (".nii", ".nii.gz", ".mha", ".nrrd")
+DTYPES = st.sampled_from(["u1", "i1", "i2", "u2", "i4", "u4", "i8", "f4", "f8"])
 GRID = Grid.from_axes((6, 8, 10), spacing_mm=(3, 1.5, 1), origin_mm=(-20, -30, 40))
 RAMP = Volume(ramp(), GRID)
 RAS = np.array([[2.0, 0, 0, 10], [0, 3, 0, 20], [0, 0, 4, 30], [0, 0, 0, 1]])
@@ -31,9 +32,7 @@ def last_voxel_mm(image):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@given(
-    grid=grids(smallest=1, largest=5), dtype=st.sampled_from(["u1", "i2", "u2", "i4", "f4", "f8"])
-)
+@given(grid=grids(smallest=1, largest=5), dtype=DTYPES)
 def test_simpleitk_reads_what_we_write(tmp_path_factory, suffix, grid, dtype):
     # Asked for x.nii.gz, SimpleITK takes the voxels of any x.nii beside it.
     path = tmp_path_factory.mktemp("ours") / f"image{suffix}"
@@ -47,16 +46,17 @@ def test_simpleitk_reads_what_we_write(tmp_path_factory, suffix, grid, dtype):
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".mhd", ".nhdr"])
-@given(grid=grids(smallest=2, largest=5), compressed=st.booleans())
-def test_we_read_what_simpleitk_writes(tmp_path_factory, suffix, grid, compressed):
+@settings(max_examples=12)
+@given(grid=grids(smallest=2, largest=5), dtype=DTYPES, compressed=st.booleans())
+def test_we_read_what_simpleitk_writes(tmp_path_factory, suffix, grid, dtype, compressed):
     path = tmp_path_factory.getbasetemp() / f"theirs{suffix}"
-    image = to_simpleitk(Volume(ramp(grid.shape), grid))
+    image = to_simpleitk(Volume(ramp(grid.shape, dtype), grid))
     SimpleITK.WriteImage(image, path, compressed)
     for source in (path, image):
         scan = read_scan(source)
         assert scan.grid.matches(grid)
         assert not scan.notes
-        np.testing.assert_array_equal(scan.volume.array, ramp(grid.shape))
+        np.testing.assert_array_equal(scan.volume.array, ramp(grid.shape, dtype), strict=True)
         np.testing.assert_allclose(brightest_mm(scan.volume), last_voxel_mm(image), atol=1e-3)
 
 
@@ -122,6 +122,8 @@ def test_a_large_gzip_of_several_members_is_read_whole(tmp_path):
         (".mha", b"DimSize = 10 8 6", b"DimSize = 10 48", "2D"),
         (".mha", b"ElementSpacing = 1.0", b"ElementSpacing = 0", "voxel size is zero"),
         (".mha", b"ElementSpacing", b"Spacing", "no voxel size"),
+        (".mha", b"TransformMatrix", b"AnatomicalOrientation = LPI\nOther", "no matrix"),
+        (".nrrd", b"kinds", b"line skip: 1\nkinds", "at which byte"),
         (".mha", b"NDims", b"ElementNumberOfChannels", "several values"),
         (".nrrd", b"sizes: 10 8 6", b"sizes: 99999 8 6", "limits"),
         (".nrrd", b"left-posterior-superior", b"3D-right-handed", "no patient space"),

@@ -31,7 +31,7 @@ def inspect(
 def _lines(found: Inventory, cases: Path | None) -> list[str]:
     from synthct.io.dicom.survey import skipped_notes
 
-    by_patient = defaultdict(list)
+    by_patient: dict[str, list[str]] = defaultdict(list)
     for image in found.images:
         by_patient[image.patient_id] += _entry(
             _image_title(image), image.geometry, image.path, *image.notes, problem=image.problem

@@ -12,7 +12,7 @@ from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.scan import SOLE_CHANNEL, Modality
 from synthct.io.channels import DIXON_CHANNELS, channel_name, plain_word
-from synthct.io.folders import is_litter, list_folder
+from synthct.io.folders import list_folder
 from synthct.io.formats.image_file import image_suffix
 from synthct.io.tables import read_csv
 
@@ -144,7 +144,7 @@ def _patient_folders(folder: Path, depth: int) -> Iterator[tuple[Path, list[tupl
     below = [
         found
         for child in children
-        if child.name.lower() not in ("overview", "overviews") and not is_litter(child.name)
+        if child.name.lower() not in ("overview", "overviews") and not child.name.startswith(".")
         for found in _patient_folders(child, depth - 1)
     ]
     if any(files for _, files in below):

@@ -11,11 +11,6 @@ from synthct.core.safe_write import PARTIAL_PREFIX
 _LITTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
-def is_litter(name: str) -> bool:
-    """Say whether a name is that of a desktop's own file, or of an unfinished output."""
-    return name in _LITTER or name.startswith(("._", PARTIAL_PREFIX))
-
-
 def some_names(paths: Sequence[Path], most: int = 3) -> str:
     """Name the first few files, for a message."""
     more = f" and {len(paths) - most} more" if len(paths) > most else ""
@@ -26,7 +21,7 @@ def list_folder(folder: Path) -> list[os.DirEntry[str]]:
     """Return a folder's entries by name, without litter."""
     try:
         with os.scandir(folder) as entries:
-            return sorted((e for e in entries if not is_litter(e.name)), key=lambda e: e.name)
+            return sorted((e for e in entries if not _is_litter(e.name)), key=lambda e: e.name)
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}. Check it.") from error
 
@@ -46,3 +41,8 @@ def files_under(root: Path) -> list[Path]:
         if len(files) > MAX_FILES:
             raise InputError(f"{root} holds over {MAX_FILES:,} files. Pass a folder within it.")
     return files
+
+
+def _is_litter(name: str) -> bool:
+    """Say whether a name is that of a desktop's own file, or of an unfinished output."""
+    return name in _LITTER or name.startswith(("._", PARTIAL_PREFIX))

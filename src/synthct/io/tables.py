@@ -21,7 +21,10 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object]], *, overwrite: bo
     rows = list(rows)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    table = [columns, *([row.get(column) for column in columns] for row in rows)]
+    table: list[Iterable[object]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in rows),
+    ]
     csv.writer(text).writerows(map(_as_text, cells) for cells in table)
     write_text(path, "\ufeff" + text.getvalue(), overwrite=overwrite)
 

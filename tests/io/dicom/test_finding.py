@@ -28,9 +28,10 @@ def test_files_need_no_preamble_meta_or_extension(tmp_path, implicit):
         dataset.save_as(path, implicit_vr=implicit, little_endian=True)
     (tmp_path / "notes.dcm").write_text("Exported on Monday.\n" * 20)
     (tmp_path / "._IM.dcm").write_bytes(b"")
+    (tmp_path / "voxels.raw").write_bytes(b"\x08\x00" * 500)
     scan = read_scan(tmp_path)
     np.testing.assert_array_equal(scan.volume.array, ramp())
-    assert scan.notes == ("Skipped notes.dcm: not DICOM.",)
+    assert scan.notes == ("Skipped notes.dcm, voxels.raw: not DICOM.",)
 
 
 def test_a_dicomdir_stands_for_its_folder(tmp_path):
@@ -79,6 +80,7 @@ def test_opening_refuses_cut_and_foreign_files(name):
         ({}, None, "CT"),
         ({}, "CBCT", "CBCT"),
         ({}, "MR", "CT"),
+        ({"SeriesDescription": "Planning CT for Halcyon"}, None, "CT"),
         ({"modality": "MR"}, "CT", "MR"),
         ({"ManufacturerModelName": "Patient Verification"}, "CT", "CBCT"),
         ({"SyntheticData": "YES", "SeriesDescription": "from CBCT"}, "CBCT", "CT"),

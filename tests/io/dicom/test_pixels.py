@@ -82,6 +82,7 @@ def test_bits_beyond_those_stored_are_ignored(tmp_path):
     np.testing.assert_array_equal(read_volume(save(datasets, tmp_path)).array, values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [["dcmcjpeg"], ["dcmcjpls"], ["dcmcrle"], ["dcmconv", "+td"], ["dcmconv", "+tb"]],
@@ -97,11 +98,30 @@ def test_other_encodings_give_the_same_values_and_refuse_a_cut_file(tmp_path, pr
         read_scan(tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "new"),
+    [(4, b"\x3f"), (20, b"\0\0"), (300, b"\xff\xd0")],
+    ids=["precision", "table", "scan"],
+)
+def test_damage_inside_a_jpeg_is_refused_without_a_crash(tmp_path, program, start, new):
+    stored = np.random.default_rng(0).integers(0, 3000, (2, 32, 32), dtype="i2")
+    path = next(save(slices(stored), tmp_path).iterdir())
+    subprocess.run([program("dcmcjpeg", package="dcmtk"), path, path], check=True)
+    content = bytearray(path.read_bytes())
+    start += content.rindex(b"\xff\xc3")
+    content[start : start + len(new)] = new
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=path.name):
+        read_scan(tmp_path)
+
+
 def stacked(name, folder, change=lambda dataset: None):
     """Two slices made from one of pydicom's sample files."""
     datasets = [pydicom.dcmread(get_testdata_file(name, download=False)) for _ in range(2)]
     for k, dataset in enumerate(datasets):
         dataset.ImagePositionPatient = [0, 0, k]
+        dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
         dataset.SOPInstanceUID = new_uid()
         change(dataset)
     return save(datasets, folder)
@@ -113,9 +133,12 @@ def test_samples_match_their_plain_twin(tmp_path, name):
     np.testing.assert_array_equal(read_volume(stacked(name, tmp_path)).array[1], plain)
 
 
-def test_signed_13_bit_jpeg_2000_has_air_and_tissue(tmp_path):
-    plane = read_volume(stacked("J2K_pixelrep_mismatch.dcm", tmp_path)).array[0]
-    assert plane[0, 0] == -1024
+def test_signed_13_bit_jpeg_2000_keeps_its_sign(tmp_path):
+    def unscaled(dataset):
+        dataset.RescaleSlope, dataset.RescaleIntercept = 1, 0
+
+    plane = read_volume(stacked("J2K_pixelrep_mismatch.dcm", tmp_path, unscaled)).array[0]
+    # The values that pydicom publishes for this file, across the skull's edge.
     assert plane[47:57, 279].tolist() == [621, 412, 138, -193, -520, -767, -907, -966, -988, -995]
 
 

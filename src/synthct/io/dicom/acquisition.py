@@ -13,9 +13,9 @@ from synthct.io.dicom.frames import echo_time_ms, frame_views
 
 SYNTHESIZING_EQUIPMENT = "109100"
 # DICOM calls a cone-beam scan `CT`, so only the names of the device and the series tell.
-_CONE_BEAM = re.compile(
-    r"cbct|cone.?beam|on-board imager|patient verification|\bxvi\b|\bpva\b|hypersight"
-    r"|truebeam|halcyon|\bethos\b|trilogy|clinac",
+_CONE_BEAM = re.compile(r"cbct|cone.?beam", re.I)
+_TREATMENT_IMAGER = re.compile(
+    r"on-board imager|patient verification|xvi|hypersight|truebeam|halcyon|ethos|trilogy|clinac",
     re.I,
 )
 _SYNTHETIC = re.compile(r"(?<![a-z])sct(?![a-z])|synthetic|pseudo.?ct|mrcat|virtual.?ct", re.I)
@@ -73,7 +73,8 @@ def _modality(header: Dataset) -> Modality | None:
     if _is_synthetic(header) or is_deformed(header):
         return "CT"
     names = _texts(header, "ManufacturerModelName", "SeriesDescription", "ImageType")
-    return "CBCT" if _CONE_BEAM.search(names) else "CT"
+    on_linac = _TREATMENT_IMAGER.search(text(header, "ManufacturerModelName"))
+    return "CBCT" if on_linac or _CONE_BEAM.search(names) else "CT"
 
 
 def _is_synthetic(header: Dataset) -> bool:

@@ -69,7 +69,9 @@ def _add_series(header: Dataset, source: Dataset, provenance: Provenance) -> Non
     header.SeriesNumber = int(f"9{now:%H%M%S}")
     if header.SeriesNumber == number(source, "SeriesNumber"):
         header.SeriesNumber += 1
-    header.SeriesDescription = f"{_VERDICT_PREFIXES[provenance.verdict]}sCT, research use"
+    header.SeriesDescription = (
+        f"{_VERDICT_PREFIXES[provenance.verdict]}{provenance.label}, research use"
+    )
     header.ImageComments = f"{header.SeriesDescription}. Not a measured CT."
     header.AcquisitionNumber = None
     for keyword in ("AcquisitionDate", "AcquisitionTime", "AcquisitionDateTime"):

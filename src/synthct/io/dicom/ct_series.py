@@ -1,17 +1,18 @@
 """Write a synthetic CT as a DICOM CT series."""
 
 import io
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pydicom
 from pydicom import uid
-from pydicom.dataelem import RawDataElement
+from pydicom.charset import convert_encodings
+from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.filebase import DicomBytesIO
-from pydicom.filereader import read_dataset
-from pydicom.filewriter import write_dataset, write_sequence_item
+from pydicom.filewriter import write_data_element, write_file_meta_info, write_sequence_item
 from pydicom.tag import Tag
 
 from synthct.core.errors import CheckError, InputError
@@ -76,15 +77,19 @@ def write_ct_series(
 ) -> str:
     """Write one file per slice into a folder of its own; return the new series' UID.
 
-    See `ct_datasets`.
+    Args:
+        volume: HU on any grid. It is resampled unless it is axial with square pixels. Its frame
+            of reference is kept; without one, it gets the source's.
+        source: What it was made from; this gives patient, study and patient position. For a
+            NIfTI or MHA source, see `synthct.io.dicom.patient.with_patient`.
+        provenance: Goes into the header. A verdict other than `pass` heads the description.
+        equipment: The site's labels.
     """
     with output_folder(folder, overwrite=overwrite, ours=SLICE_NAMES) as partial:
-        for dataset in ct_datasets(
-            volume, source=source, provenance=provenance, equipment=equipment
-        ):
-            path = partial / f"sCT_{dataset.InstanceNumber:04d}.dcm"
-            dataset.save_as(path, enforce_file_format=True)
-    return str(dataset.SeriesInstanceUID)
+        files = _ct_files(volume, source, provenance, equipment)
+        for number, content in enumerate(files, 1):
+            (partial / f"sCT_{number:04d}.dcm").write_bytes(content)
+    return str(pydicom.dcmread(io.BytesIO(content)).SeriesInstanceUID)
 
 
 def ct_datasets(
@@ -94,16 +99,15 @@ def ct_datasets(
     provenance: Provenance,
     equipment: Equipment = _DEFAULT_EQUIPMENT,
 ) -> Iterator[Dataset]:
-    """Yield the slices of a new CT series, from foot to head, ready to save or send.
+    """Yield the slices of a new CT series, ready to send. See `write_ct_series`."""
+    for content in _ct_files(volume, source, provenance, equipment):
+        yield pydicom.dcmread(io.BytesIO(content))
 
-    Args:
-        volume: HU on any grid. It is resampled unless it is axial with square pixels. Its frame
-            of reference is kept; without one, it gets the source's.
-        source: What it was made from; this gives patient, study and patient position. For a
-            NIfTI or MHA source, see `synthct.io.dicom.patient.with_patient`.
-        provenance: Goes into the header. A verdict other than `pass` heads the description.
-        equipment: The site's labels.
-    """
+
+def _ct_files(
+    volume: Volume, source: Scan, provenance: Provenance, equipment: Equipment
+) -> Iterator[bytes]:
+    """Yield each file's content, from foot to head. What slices share is encoded only once."""
     identity, position = require_dicom_facts(source)
     if not all(np.isfinite(plane).all() for plane in volume.array):
         raise CheckError(
@@ -119,19 +123,17 @@ def ct_datasets(
         equipment=equipment,
         resampled=resampled,
     )
-    implicit = equipment.implicit_vr
-    # Encoded once, the shared attributes are copied into each file as bytes.
-    shared = read_dataset(io.BytesIO(_encoded(write_dataset, header, implicit)), implicit, True)
-    references = _SourceImages(source_of(identity).frames, implicit)
+    encoder = _Encoder(equipment.implicit_vr, convert_encodings(header.get("SpecificCharacterSet")))
+    shared = encoder.elements(header)
+    references = _SourceImages(source_of(identity).frames, encoder)
     moved = grid.frame_uid != source.grid.frame_uid
     for k, plane in enumerate(axial.array):
-        dataset = Dataset(dict(shared.items()))
-        dataset.set_original_encoding(implicit, True, shared.original_character_set)
         plane_grid = grid.crop((slice(k, k + 1), slice(None), slice(None)))
-        _add_slice(dataset, plane, plane_grid, number=k + 1)
-        references.add_to(dataset, near=None if moved else plane_grid)
-        dataset.file_meta = _file_meta(dataset, implicit)
-        yield dataset
+        own = _slice_attributes(plane, plane_grid, number=k + 1)
+        cited = references.sequence(near=None if moved else plane_grid)
+        elements = shared | encoder.elements([*own, *cited])
+        start = encoder.file_start(own.SOPInstanceUID)
+        yield b"".join([start, *(elements[tag] for tag in sorted(elements))])
 
 
 def _axial(volume: Volume, position: str) -> tuple[Volume, bool]:
@@ -150,57 +152,69 @@ def _axial(volume: Volume, position: str) -> tuple[Volume, bool]:
     return resample(volume, own.enclosing(spacing_mm, directions=axes), fill=AIR_HU), True
 
 
-def _add_slice(dataset: Dataset, hu: Array, grid: Grid, *, number: int) -> None:
-    dataset.SOPInstanceUID = new_uid()
-    dataset.InstanceNumber = number
-    dataset.ImagePositionPatient = [decimal(value) for value in grid.origin_mm]
-    dataset.SliceLocation = decimal(grid.origin_mm[2])
+def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:
+    own = Dataset()
+    own.SOPInstanceUID = new_uid()
+    own.InstanceNumber = number
+    own.ImagePositionPatient = [decimal(value) for value in grid.origin_mm]
+    own.SliceLocation = decimal(grid.origin_mm[2])
     stored = np.clip(np.rint(hu, dtype=np.float32), MIN_HU, MAX_HU) - MIN_HU
-    dataset.add_new("PixelData", "OW", stored.astype("<u2").tobytes())
+    own.add_new("PixelData", "OW", stored.astype("<u2").tobytes())
+    return own
 
 
-def _file_meta(dataset: Dataset, implicit: bool) -> FileMetaDataset:
-    meta = FileMetaDataset()
-    meta.MediaStorageSOPClassUID = uid.CTImageStorage
-    meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
-    meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-    meta.ImplementationClassUID = _IMPLEMENTATION_UID
-    meta.ImplementationVersionName = "SYNTHCT"
-    return meta
+@dataclass(frozen=True)
+class _Encoder:
+    """pydicom's writers, for one transfer syntax and character set."""
 
+    implicit: bool
+    encodings: list[str]
 
-def _encoded(
-    write: Callable[..., object], dataset: Dataset, implicit: bool, *more: object
-) -> bytes:
-    buffer = DicomBytesIO()
-    buffer.is_little_endian, buffer.is_implicit_VR = True, implicit
-    write(buffer, dataset, *more)
-    return buffer.getvalue()
+    def elements(self, elements: Iterable[DataElement | RawDataElement]) -> dict[int, bytes]:
+        return {int(element.tag): self.encode(write_data_element, element) for element in elements}
+
+    def encode(self, write: Callable[..., None], content: object) -> bytes:
+        buffer = DicomBytesIO()
+        buffer.is_little_endian, buffer.is_implicit_VR = True, self.implicit
+        write(buffer, content, self.encodings)
+        return buffer.getvalue()
+
+    def file_start(self, sop_uid: str) -> bytes:
+        """Return the preamble and the file meta."""
+        meta = FileMetaDataset()
+        meta.MediaStorageSOPClassUID = uid.CTImageStorage
+        meta.MediaStorageSOPInstanceUID = uid.UID(sop_uid)
+        meta.TransferSyntaxUID = (
+            uid.ImplicitVRLittleEndian if self.implicit else uid.ExplicitVRLittleEndian
+        )
+        meta.ImplementationClassUID = _IMPLEMENTATION_UID
+        meta.ImplementationVersionName = "SYNTHCT"
+        buffer = DicomBytesIO()
+        write_file_meta_info(buffer, meta)
+        return bytes(128) + b"DICM" + buffer.getvalue()
 
 
 class _SourceImages:
     """The items of SourceImageSequence, encoded once: a sagittal source is in every slice."""
 
-    def __init__(self, frames: tuple[Frame, ...], implicit: bool) -> None:
+    def __init__(self, frames: tuple[Frame, ...], encoder: _Encoder) -> None:
         self.frames = [frame for frame in frames if frame.file.sop_uid]
-        self.implicit = implicit
-        self.items = [
-            _encoded(write_sequence_item, _reference(frame), implicit, []) for frame in self.frames
-        ]
+        self.implicit = encoder.implicit
+        self.items = [encoder.encode(write_sequence_item, _reference(f)) for f in self.frames]
         if self.frames:
             self.normal, self.depths_mm = directions(self.frames[0])[:, 0], depths_mm(self.frames)
 
-    def add_to(self, dataset: Dataset, *, near: Grid | None) -> None:
-        """Refer to the frames that a slice passes through or next to; with None, to all."""
+    def sequence(self, *, near: Grid | None) -> list[RawDataElement]:
+        """Cite the frames that a slice passes through or next to; with None, all."""
         if not self.frames:
-            return
+            return []
         away_mm = np.zeros(len(self.frames))
         if near:
             reach = near.corners_mm() @ self.normal
             away_mm = np.abs(self.depths_mm - np.clip(self.depths_mm, reach.min(), reach.max()))
         content = b"".join(self.items[k] for k in np.flatnonzero(away_mm == away_mm.min()))
         tag = Tag("SourceImageSequence")
-        dataset[tag] = RawDataElement(tag, "SQ", len(content), content, 0, self.implicit, True)
+        return [RawDataElement(tag, "SQ", len(content), content, 0, self.implicit, True)]
 
 
 def _reference(frame: Frame) -> Dataset:

@@ -22,7 +22,9 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 _DEFERRED_BYTES = 4096
-# Without a preamble, a file starts with its file meta or with group 0008, in either byte order.
+_SNIFFED_BYTES = 1024
+# Without a preamble, a file starts with its file meta or with group 0008, in either byte order,
+# and a UID soon follows.
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 _SYNTAXES: dict[Any, uid.UID] = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -47,11 +49,11 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
         InputError: If the file is missing, not DICOM, damaged or cut short.
     """
     with refusing_damage(path), path.open("rb") as file:
-        start = file.read(132)
-        declared = start[128:] == b"DICM"
+        start = file.read(_SNIFFED_BYTES)
+        declared = start[128:132] == b"DICM"
         if not start and path.suffix.lower() == ".dcm":
             raise ValueError("it is empty")
-        if not declared and start[:2] not in _FIRST_GROUPS:
+        if not declared and not (start[:2] in _FIRST_GROUPS and b"1.2." in start):
             raise _not_dicom(path)
         size = file.seek(0, 2)
         file.seek(0)

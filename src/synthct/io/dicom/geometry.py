@@ -65,12 +65,13 @@ def place(frames: Sequence[Frame], *, frame_uid: str | None, name: str) -> Place
         )
     if len(frames) == 1:
         raise InputError(f"{name} is a single slice. Pass the folder that holds the whole series.")
-    require_size_within_limits((len(frames), *first.file.shape), name=name)
+    shape: tuple[int, ...] = (len(frames), *first.file.shape)
+    require_size_within_limits(shape, name=name)
     axes = directions(first)
     local_mm = np.array([frame.position_mm for frame in frames]) @ axes
     _require_complete(frames, np.diff(local_mm[:, 0]), name)
     if fit := _even_fit(local_mm):
-        (start_mm, step_mm), shape, irregularity = fit, (len(frames), *first.file.shape), ""
+        (start_mm, step_mm), irregularity = fit, ""
     else:
         start_mm, step_mm, shape = _enclosing(local_mm, first)
         irregularity = _irregularity(local_mm)

@@ -1,33 +1,30 @@
 """Read the pixels of frames: stored values, then rescaled ones."""
 
+import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from pydicom import uid
-from pydicom.dataset import Dataset
-from pydicom.encaps import generate_frames
-from pydicom.pixels import get_decoder, pixel_array
 
-from synthct.core.errors import InputError
 from synthct.core.hounsfield import AIR_HU, MIN_HU
+from synthct.core.parallel import spans, thread_count, thread_map
 from synthct.core.volume import Array
-from synthct.io.dicom.files import open_dicom, refusing_damage
-from synthct.io.dicom.frames import Frame, ImageFile
+from synthct.io.dicom.decoder import decoded_planes
+from synthct.io.dicom.files import refusing_damage
+from synthct.io.dicom.frames import Frame
 
-_END_OF_IMAGE = b"\xff\xd9"
-_PADDED_AT_MOST_ONE_IN = 16
 _INT16 = np.iinfo(np.int16)
+_FEWEST_FRAMES_PER_THREAD = 16
+# Some writers pad the pixels a little. Much more means that the matrix is stated wrongly.
+_MOST_EXCESS = 1 / 16
 
 
 def stored_planes(frames: Sequence[Frame]) -> Iterator[Array]:
     """Yield the stored values of each frame, with the bits beyond BitsStored cleared."""
-    for file, run in itertools.groupby(frames, lambda frame: frame.file):
-        indices = [frame.index for frame in run]
-        with refusing_damage(file.path):
-            for plane in (_plain_planes if file.plain_span else _decoded_planes)(file, indices):
-                unused = 8 * plane.itemsize - file.bits_stored
-                yield (plane << unused) >> unused if unused > 0 else plane
+    for plain, run in itertools.groupby(frames, lambda frame: bool(frame.file.plain_span)):
+        alike = list(run)
+        yield from map(_plain_plane, alike) if plain else decoded_planes(alike)
 
 
 def read_values(frames: Sequence[Frame], *, is_ct: bool) -> tuple[Array, Array | None]:
@@ -35,85 +32,57 @@ def read_values(frames: Sequence[Frame], *, is_ct: bool) -> tuple[Array, Array |
 
     The values are int16 if that holds them exactly, and float32 otherwise.
     """
-    shape = (len(frames), *frames[0].file.shape)
-    values: Array = np.empty(shape, np.int16)
-    measured = None
-    for k, (frame, stored) in enumerate(zip(frames, stored_planes(frames), strict=True)):
-        padded = None
-        if frame.file.padding:
-            padded = (stored >= frame.file.padding[0]) & (stored <= frame.file.padding[1])
-        slope, intercept = frame.rescale or (1.0, 0.0)
-        low, high = (float(end) * slope + intercept for end in (stored.min(), stored.max()))
-        whole = slope == 1 and intercept.is_integer()
-        if whole and values.dtype == np.int16 and low >= _INT16.min and high <= _INT16.max:
-            # Sums wrap round in 16 bits, so they are right whenever the result fits.
-            np.add(
-                stored,
-                np.int64(intercept).astype(np.int16),
-                out=values[k],
-                dtype=np.int16,
-                casting="unsafe",
-            )
-        else:
-            values = values if values.dtype == np.float32 else _as_float(values, filled=k)
-            values[k] = stored * slope + intercept
-        if is_ct and min(low, high) < MIN_HU:
-            np.maximum(values[k], int(MIN_HU), out=values[k])
-        if padded is not None and padded.any():
-            measured = np.ones(shape, bool) if measured is None else measured
-            measured[k] = ~padded
-            np.copyto(values[k], int(AIR_HU) if is_ct else 0, where=padded)
-    return values, measured
+    rescales = [frame.rescale for frame in frames if frame.rescale]
+    if all(slope == 1 and intercept.is_integer() for slope, intercept in rescales):
+        with contextlib.suppress(OverflowError):
+            return _read_as(np.int16, frames, is_ct)
+    return _read_as(np.float32, frames, is_ct)
 
 
-def _as_float(values: Array, *, filled: int) -> Array:
-    wider = np.empty(values.shape, np.float32)
-    wider[:filled] = values[:filled]
-    return wider
+def _read_as(kind: type, frames: Sequence[Frame], is_ct: bool) -> tuple[Array, Array | None]:
+    values: Array = np.empty((len(frames), *frames[0].file.shape), kind)
+    padded = np.zeros(values.shape, bool)  # Takes no memory until it is written to.
+
+    def read(part: slice) -> bool:
+        for k, stored in enumerate(stored_planes(frames[part]), part.start):
+            _rescale(stored, frames[k].rescale or (1.0, 0.0), out=values[k], is_ct=is_ct)
+            if padding := frames[k].file.padding:
+                np.logical_and(stored >= padding[0], stored <= padding[1], out=padded[k])
+                np.copyto(values[k], int(AIR_HU) if is_ct else 0, where=padded[k])
+        return any(frame.file.padding for frame in frames[part]) and bool(padded[part].any())
+
+    share = max(math.ceil(len(frames) / thread_count()), _FEWEST_FRAMES_PER_THREAD)
+    has_padding = any(thread_map(read, spans(len(frames), most=share)))
+    return values, np.logical_not(padded, out=padded) if has_padding else None
 
 
-def _plain_planes(file: ImageFile, indices: list[int]) -> Iterator[Array]:
-    """Read uncompressed frames from where the header scan found them, without parsing again."""
+def _rescale(stored: Array, rescale: tuple[float, float], *, out: Array, is_ct: bool) -> None:
+    """Fill `out`, or raise OverflowError if it is int16 and the values do not fit."""
+    slope, intercept = rescale
+    low, high = sorted(float(end) * slope + intercept for end in (stored.min(), stored.max()))
+    if out.dtype != np.int16:
+        out[...] = stored * slope + intercept
+    elif low < _INT16.min or high > _INT16.max:
+        raise OverflowError
+    else:  # Sums wrap round in 16 bits, so they are right whenever the result fits.
+        offset = np.int64(intercept).astype(np.int16)
+        np.add(stored, offset, out=out, dtype=np.int16, casting="unsafe")
+    if is_ct and low < MIN_HU:
+        np.maximum(out, int(MIN_HU), out=out)
+
+
+def _plain_plane(frame: Frame) -> Array:
+    """Read an uncompressed frame from where the header scan found it, without parsing again."""
+    file = frame.file
     offset, length = file.plain_span or (0, 0)
-    if file.bits_allocated not in (8, 16, 32) or not 0 < file.bits_stored <= file.bits_allocated:
-        raise ValueError(f"it stores {file.bits_stored} of {file.bits_allocated} bits a pixel")
-    dtype = np.dtype(f"<{'i' if file.signed else 'u'}{file.bits_allocated // 8}")
-    size = file.shape[0] * file.shape[1] * dtype.itemsize
-    if not 0 <= length - size * file.frame_count <= size / _PADDED_AT_MOST_ONE_IN + 1:
-        raise ValueError(f"it has {length:,} bytes of pixels, not {size * file.frame_count:,}")
-    with file.path.open("rb", buffering=0) as stream:
-        for index in indices:
-            stream.seek(offset + index * size)
-            yield np.frombuffer(stream.read(size), dtype).reshape(file.shape)
-
-
-def _decoded_planes(file: ImageFile, indices: list[int]) -> Iterator[Array]:
-    dataset = open_dicom(file.path)
-    syntax = dataset.file_meta.TransferSyntaxUID
-    _require_decoder(syntax, file)
-    if syntax.is_encapsulated and syntax != uid.RLELossless:
-        _require_whole_codestreams(dataset, file)
-    for index in indices:
-        try:
-            yield pixel_array(dataset, index=index).reshape(file.shape)
-        except RuntimeError as error:
-            raise ValueError(f"its pixels ({syntax.name}) could not be decoded") from error
-
-
-def _require_decoder(syntax: uid.UID, file: ImageFile) -> None:
-    try:
-        if get_decoder(syntax).is_available:
-            return
-    except NotImplementedError:
-        pass
-    raise InputError(
-        f"{file.path} is stored as {syntax.name} ({syntax}), which synthct cannot decode. "
-        "Export it uncompressed."
-    )
-
-
-def _require_whole_codestreams(dataset: Dataset, file: ImageFile) -> None:
-    """JPEG decoders fill in the rest of an image that is cut short."""
-    for stream in generate_frames(dataset.PixelData, number_of_frames=file.frame_count):
-        if _END_OF_IMAGE not in stream.rstrip(b"\0")[-4:]:
-            raise ValueError("its compressed pixels are cut short")
+    unused = file.bits_allocated - file.bits_stored
+    with refusing_damage(file.path), file.path.open("rb", buffering=0) as stream:
+        if file.bits_allocated not in (8, 16, 32) or not 0 <= unused < file.bits_allocated:
+            raise ValueError(f"it stores {file.bits_stored} of {file.bits_allocated} bits a pixel")
+        dtype = np.dtype(f"<{'i' if file.signed else 'u'}{file.bits_allocated // 8}")
+        size = math.prod(file.shape) * dtype.itemsize
+        if not 0 <= length - size * file.frame_count <= size * _MOST_EXCESS + 1:
+            raise ValueError(f"it has {length:,} bytes of pixels, not {size * file.frame_count:,}")
+        stream.seek(offset + frame.index * size)
+        plane = np.frombuffer(stream.read(size), dtype).reshape(file.shape)
+    return (plane << unused) >> unused if unused else plane

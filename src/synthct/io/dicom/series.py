@@ -60,8 +60,9 @@ def stack_notes(stack: Stack, placement: Placement) -> list[str]:
 
 
 def _read_stack(stack: Stack, placement: Placement) -> tuple[Volume, Volume | None]:
+    planes = stored_planes([frame for pair in stack.copies for frame in pair])
     for first, second in stack.copies:
-        if first.rescale != second.rescale or not np.array_equal(*stored_planes([first, second])):
+        if first.rescale != second.rescale or not np.array_equal(next(planes), next(planes)):
             raise InputError(
                 f"{first.file.path} and {second.file.path} have one UID and one position, "
                 f"{first.position_mm} mm, but different pixels. Remove the wrong one."
@@ -81,22 +82,19 @@ def _from_true_positions(
 ) -> Array:
     """Shift each plane onto the grid's rows and columns, then interpolate between planes."""
     places = grid.indices([frame.position_mm for frame in frames])
+    target = Grid((1, *grid.shape[1:]), np.eye(4))
 
     @functools.lru_cache(maxsize=2)
     def shifted(k: int) -> Array:
-        own = Grid.from_axes(
-            (1, *planes.shape[1:]),
-            spacing_mm=1,
-            directions=np.eye(3),
-            origin_mm=(0, *places[k, 1:]),
-        )
-        target = Grid((1, *grid.shape[1:]), np.eye(4))
-        return resample(Volume(planes[k : k + 1], own), target, fill=fill).array[0]
+        offset = np.eye(4)  # Both grids are in the voxels of `grid`.
+        offset[1:3, 3] = places[k, 1:]
+        plane = planes[k : k + 1]
+        return resample(Volume(plane, Grid(plane.shape, offset)), target, fill=fill).array
 
     result = np.empty(grid.shape, bool if planes.dtype == bool else np.float32)
     between = np.interp(range(grid.shape[0]), places[:, 0], range(len(frames)))
     for k, at in enumerate(between):
         below = min(int(at), len(frames) - 2)
         blend = shifted(below) * (below + 1 - at) + shifted(below + 1) * (at - below)
-        result[k] = blend >= 0.5 if planes.dtype == bool else blend
+        result[k : k + 1] = blend >= 0.5 if planes.dtype == bool else blend
     return result

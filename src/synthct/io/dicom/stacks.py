@@ -80,7 +80,8 @@ class Stack:
         """Return its grid, or raise InputError if its headers show that it cannot be read."""
         if self.damage:
             raise InputError(
-                f"{self.damage[0]} Until then {self.name} may be incomplete; if the file is no part of it, remove the file."
+                f"{self.damage[0]} {self.name} may be incomplete without it; if it is no part "
+                "of that series, remove it."
             )
         if self.acquisition.modality in ("CT", "CBCT"):
             for frame in self.frames:

@@ -30,6 +30,7 @@ RT_CLASSES: dict[str, str] = {
     uid.RTStructureSetStorage: "structures",
     uid.RTPlanStorage: "plan",
     uid.RTIonPlanStorage: "plan",
+    "1.2.246.352.70.1.70": "plan",  # Varian's private class, for Halcyon and Ethos.
     uid.RTDoseStorage: "dose",
     uid.SpatialRegistrationStorage: "registration",
     uid.DeformableSpatialRegistrationStorage: "deformable registration",

@@ -34,6 +34,7 @@ _SYNONYMS = {
     "Orientation": "TransformMatrix",
     "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }
+_UNTURNED = (None, "RAI", "???")
 _MOST_HEADER_BYTES = 2**20
 
 
@@ -113,6 +114,8 @@ def _affine(fields: dict[str, str], *, axes: int) -> Floats:
 
     if not fields.keys() & {"ElementSpacing", "ElementSize"}:
         raise ValueError("it states no voxel size (ElementSpacing)")
+    if "TransformMatrix" not in fields and fields.get("AnatomicalOrientation") not in _UNTURNED:
+        raise ValueError("it has an AnatomicalOrientation, which programs ignore, but no matrix")
     spacing = numbers("ElementSpacing", numbers("ElementSize", np.ones(axes)))
     directions = numbers("TransformMatrix", np.eye(axes))
     origin = numbers("Offset", np.zeros(axes))

@@ -1,10 +1,10 @@
 """NRRD: `.nrrd`, and `.nhdr` with its voxels in a second file."""
 
 from pathlib import Path
+from typing import Any
 
 import nrrd
 import numpy as np
-from nrrd.reader import _determine_datatype
 
 from synthct.core.provenance import Provenance
 from synthct.core.volume import Volume
@@ -20,6 +20,18 @@ _SIGNS_TO_LPS = {
     "las": (1, -1, 1),
 }
 _UNITS_MM = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "": 1.0}
+# NRRD's many names for a type, such as `unsigned short int`, are told apart by the first of these.
+_TYPE_BYTES = {
+    "8": 1,
+    "char": 1,
+    "16": 2,
+    "short": 2,
+    "64": 8,
+    "long": 8,
+    "double": 8,
+    "int": 4,
+    "float": 4,
+}
 
 
 def read_header(path: Path) -> voxels.Header:
@@ -36,6 +48,9 @@ def read_header(path: Path) -> voxels.Header:
         raise ValueError("it states no patient space, directions and origin")
     if fields["encoding"] not in ("raw", "gzip", "gz"):
         raise ValueError(f"its encoding is {fields['encoding']}, not raw or gzip")
+    skip = fields.get("byte skip", fields.get("byteskip", 0))
+    if skip < 0 or fields.get("line skip", fields.get("lineskip")):
+        raise ValueError("it does not state at which byte its voxels start")
     units = fields.get("space units", ["mm"] * 3)
     if not set(units) <= _UNITS_MM.keys():
         raise ValueError(f"its units are {', '.join(units)}, not mm, cm or m")
@@ -46,10 +61,10 @@ def read_header(path: Path) -> voxels.Header:
         voxels.affine_from_steps(
             fields["space directions"][:3] * to_lps_mm, fields["space origin"] * to_lps_mm
         ),
-        _determine_datatype(fields),
+        _dtype(fields),
         path.parent / detached if detached else path,
         start=0 if detached else end,
-        skip=max(fields.get("byte skip", 0), 0),
+        skip=skip,
         compressed=fields["encoding"] != "raw",
         provenance=parse_provenance(fields[PROVENANCE_KEY]) if PROVENANCE_KEY in fields else None,
     )
@@ -75,3 +90,13 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
     with path.open("wb") as file:
         file.write("\n".join(["NRRD0004", *lines, "", ""]).encode())
         voxels.write_voxels(file, volume.array)
+
+
+def _dtype(fields: dict[str, Any]) -> np.dtype[Any]:
+    name = fields["type"]
+    size = next((size for word, size in _TYPE_BYTES.items() if word in name), None)
+    if size is None:
+        raise ValueError(f"its voxels are of the type {name}")
+    kind = "f" if name in ("float", "double") else "u" if name.startswith("u") else "i"
+    order = {"little": "<", "big": ">"}[fields["endian"]] if size > 1 else "|"
+    return np.dtype(f"{order}{kind}{size}")

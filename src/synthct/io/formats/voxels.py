@@ -127,7 +127,7 @@ def _inflated_chunks(file: BinaryIO) -> Iterator[bytes]:
         while not stream.eof:
             try:
                 chunk = stream.decompress(pending, 8 * _CHUNK_BYTES)
-            except isal_zlib.error as error:
+            except isal_zlib.error as error:  # type: ignore[misc]
                 raise ValueError("its compressed voxels are damaged") from error
             if not (chunk or pending or stream.eof):
                 raise ValueError("it is cut short")
