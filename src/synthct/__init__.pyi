@@ -7,6 +7,11 @@ from .core.version import __version__ as __version__
 from .core.volume import Volume as Volume
 from .io.images import read_scan as read_scan
 from .io.images import write_image as write_image
+from .learning.store import load_models as load_models
 from .workflows.convert import convert as convert
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.inspect import inspect as inspect
+from .workflows.predict import Patient as Patient
+from .workflows.predict import predict as predict
+from .workflows.prepare import prepare as prepare
+from .workflows.train import train as train

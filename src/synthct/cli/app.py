@@ -1,6 +1,7 @@
 """The `synthct` command."""
 
 import gc
+import io
 import sys
 from collections.abc import Sequence
 
@@ -21,6 +22,9 @@ app = cyclopts.App(
 )
 app.command("synthct.cli.inspect:inspect", name="inspect")
 app.command("synthct.cli.convert:convert", name="convert")
+app.command("synthct.cli.prepare:prepare", name="prepare")
+app.command("synthct.cli.train:train", name="train")
+app.command("synthct.cli.predict:predict", name="predict")
 app.command("synthct.cli.evaluate:evaluate", name="evaluate")
 dose = cyclopts.App(name="dose", help="Calculate, compare and check dose.")
 app.command(dose)
@@ -47,6 +51,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     """Run the command on this process's command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A log file may not hold every name.
     status = run(sys.argv[1:])
     gc.freeze()  # Collecting numba's or torch's objects at exit would take a fifth of a second.
     sys.exit(status)

@@ -17,6 +17,7 @@ class Provenance:
         model_checksums: The SHA-256 of each model used.
         settings: Every prediction setting that affects the voxels.
         kvp: The tube voltage of the CTs that define the HU scale.
+        label: What the image is called in a planning system.
     """
 
     method: str
@@ -24,4 +25,5 @@ class Provenance:
     model_checksums: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     kvp: float | None = None
+    label: str = "sCT"
     version: str = __version__

@@ -23,12 +23,14 @@ class Preparation(Settings):
         masked: Learn only where both scans have data and agree on gas, and write air beyond the
             body. If false, whole volumes are learned and predicted.
         simulated_cbcts: CBCTs to simulate from each CT, in place of real sources.
+        keep_flagged: Learn also from pairs that fail a check, such as those with an implant.
     """
 
     registration: Literal["deformable", "synthrad", "rigid", "none"] = "deformable"
     bias_correction: bool = False
     masked: bool = True
     simulated_cbcts: NonNegativeInt = 0
+    keep_flagged: bool = False
     validation_share: ShareBelowOne = 0.12
 
 

@@ -21,10 +21,15 @@ def join_cluster(hardware: Hardware) -> Fabric:
     # A batch script sees SLURM_NTASKS even without srun; only srun sets the STEP variables.
     processes = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
     if processes == 1:
-        return Fabric(hardware.device.type, devices=1, plugins=[LightningEnvironment()])
+        return Fabric(accelerator=hardware.device.type, devices=1, plugins=[LightningEnvironment()])
     machines = int(
         os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_NODES") or 1
     )
-    fabric = Fabric(hardware.device.type, "ddp", processes // machines, num_nodes=machines)
+    fabric = Fabric(
+        accelerator=hardware.device.type,
+        strategy="ddp",
+        devices=processes // machines,
+        num_nodes=machines,
+    )
     fabric.launch()
     return fabric

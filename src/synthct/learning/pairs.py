@@ -21,21 +21,19 @@ SOURCE_STEP = 1 / 2048
 UNUSED, LEARNED, SCORED = 0, 1, 2
 
 _CENTRES_KEPT = 4096
-_FILES = ("voxels.npy", "centres.npy")
+_FILES = ("voxels.npy", "centres.npy", "spacing_mm.npy")
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A source and its CT on the network's grid.
-
-    Attributes:
-        name: For messages only.
-        spacing_mm: Of the network's grid, (z, y, x).
-    """
+    """A source and its CT on the network's grid."""
 
     folder: Path
-    name: str
-    spacing_mm: tuple[float, ...]
+
+    @property
+    def spacing_mm(self) -> Array:
+        """Of the network's grid, (z, y, x)."""
+        return _mapped(self.folder)[2]
 
     @property
     def source(self) -> Array:
@@ -56,7 +54,7 @@ class Pair:
         return np.asarray(_mapped(self.folder)[1][int(on_bone), random.integers(_CENTRES_KEPT)])
 
 
-def write_pair(folder: Path, *, source: Array, ct_hu: Array, use: Array) -> None:
+def write_pair(folder: Path, *, source: Array, ct_hu: Array, use: Array, spacing_mm: Array) -> None:
     """Store a normalised source, its CT and the use of each voxel."""
     body = np.flatnonzero(use == SCORED)
     bone = body[ct_hu.ravel()[body] > BONE_ABOVE_HU]
@@ -67,6 +65,7 @@ def write_pair(folder: Path, *, source: Array, ct_hu: Array, use: Array) -> None
     with output_folder(folder, overwrite=True, ours=_FILES) as partial:
         np.save(partial / _FILES[0], voxels)
         np.save(partial / _FILES[1], np.stack(np.unravel_index(picks, use.shape), axis=-1))
+        np.save(partial / _FILES[2], spacing_mm)
 
 
 @functools.lru_cache(maxsize=40)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,25 +54,20 @@ def load_recipe(
     return recipe.changed(settings=settings.model_dump(mode="json"))
 
 
-def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
-    """Read `key=value` texts. A value is TOML, a bare word, or `none` to unset the key."""
-    changes: dict[str, Any] = {}
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise InputError(f"--set {assignment} has no value. Write it as KEY=VALUE.")
-        try:
-            changes[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            changes[key] = None if text.lower() == "none" else text
-    return changes
-
-
-def recipe_as_toml(recipe: Recipe) -> str:
-    """Return a recipe file that gives exactly this recipe."""
-    values = recipe.model_dump(mode="json", exclude_none=True)
-    values["settings"] = {key: value for key, value in recipe.settings.items() if value is not None}
+def recipe_as_toml(recipe: Recipe, for_cbct: Recipe | None = None) -> str:
+    """Return a recipe file that gives exactly this recipe, and `for_cbct` for a CBCT."""
+    values = _tables(recipe)
+    if for_cbct:
+        values["for_cbct"] = {
+            k: table for k, table in _tables(for_cbct).items() if table != values[k]
+        }
     return tomli_w.dumps(values)
+
+
+def _tables(recipe: Recipe) -> dict[str, Any]:
+    """TOML has no None: such a key is left out."""
+    values = recipe.model_dump(mode="json", exclude_none=True)
+    return values | {"settings": {k: v for k, v in recipe.settings.items() if v is not None}}
 
 
 def _read(source: str | os.PathLike[str], modality: str | None) -> dict[str, Any]:

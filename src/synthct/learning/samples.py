@@ -40,7 +40,7 @@ def cut_sample(
     The source gets `extra_slices` more at each end than the CT.
     """
     # Indices are scaled to millimetres first, or turning thick slices would shear them.
-    spacing_mm = np.array(pair.spacing_mm)
+    spacing_mm = pair.spacing_mm
     index_map = np.eye(4)
     index_map[:3, :3] = _random_turn(augmentation, random) * spacing_mm / spacing_mm[:, None]
     shift = random.uniform(-1, 1, 3) * augmentation.shift_voxels

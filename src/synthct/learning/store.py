@@ -16,7 +16,6 @@ from torch import nn
 from synthct.core.card import MODEL_FORMAT, Card
 from synthct.core.checksum import checksum_of, file_checksum
 from synthct.core.errors import InputError
-from synthct.core.safe_write import output_folder
 from synthct.core.settings import suggestion
 from synthct.core.stored import load_stored
 from synthct.learning.method import Method
@@ -88,15 +87,14 @@ def load_models(source: ModelSource) -> list[Model]:
     return [Model(card.parent, load_stored(Card, card, newest=MODEL_FORMAT)) for card in cards]
 
 
-def write_model(folder: Path, card: Card, network: nn.Module, *, overwrite: bool) -> Model:
-    """Store a synthesis network with its card."""
+def write_model(folder: Path, card: Card, network: nn.Module) -> None:
+    """Store a synthesis network and its card in a folder that is not yet under its final name."""
     tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     weights = safetensors.torch.save(tensors)
     card = card.changed(weights_sha256=hashlib.sha256(weights).hexdigest())
-    with output_folder(folder, overwrite=overwrite, ours=MODEL_FILES) as partial:
-        (partial / WEIGHTS_NAME).write_bytes(weights)
-        (partial / CARD_NAME).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    return Model(folder, card)
+    folder.mkdir(exist_ok=True)
+    (folder / WEIGHTS_NAME).write_bytes(weights)
+    (folder / CARD_NAME).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def _cards_in(folder: Path) -> list[Path]:

@@ -44,13 +44,18 @@ class _Clock:
 
 @dataclass
 class Trainer:
-    """One run, which goes on from the checkpoint in `folder` if there is one."""
+    """One run, which goes on from the checkpoint in `folder` if there is one.
+
+    Attributes:
+        started_from: The checksum of the model whose weights the learner was given.
+    """
 
     learner: Learner
     training_pairs: Sequence[Pair]
     validation_pairs: Sequence[Pair]
     folder: Path
     tensorboard: bool = False
+    started_from: str | None = None
     curve: list[CurvePoint] = field(default_factory=list)
     _clock: _Clock = field(default_factory=_Clock)
 
@@ -173,7 +178,9 @@ class Trainer:
         recipe = self.learner.recipe.model_dump(exclude={"training": _LIMITS})
         feature_loss = self.learner.feature_loss
         pairs = [pair.folder.name for pair in self.training_pairs]
-        return checksum_of(recipe, sorted(pairs), feature_loss and feature_loss.checksum)
+        return checksum_of(
+            recipe, sorted(pairs), self.started_from, feature_loss and feature_loss.checksum
+        )
 
     def _remark(self) -> str:
         scores = [point.validation for point in self.curve if point.validation]

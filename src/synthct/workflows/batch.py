@@ -1,6 +1,6 @@
 """The one batch runner: a bad case is reported and the others finish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -43,3 +43,10 @@ def run_batch(
 def batch_exit_status(failures: Sequence[Failure]) -> int:
     """Return 0 if no case failed, else the highest status among those that did."""
     return max((failure.exit_status for failure in failures), default=0)
+
+
+def require_some_result(results: Sized, failures: Sequence[Failure], *, cohort: object) -> None:
+    """Refuse a cohort in which every case failed, so that nothing empty is written."""
+    if not results:
+        first = failures[0]
+        raise InputError(f"Every case of {cohort} failed. The first, {first.case}: {first.reason}")

@@ -56,12 +56,12 @@ class PatchFlowSettings(Settings):
     """
 
     reach: NonNegativeInt = 2
-    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (32, 48, 80, 128)
-    encoder: tuple[NonNegativeInt, ...] = (1, 2, 2, 4)
-    decoder: tuple[NonNegativeInt, ...] = (1, 2, 2)
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (24, 40, 64, 96, 128)
+    encoder: tuple[NonNegativeInt, ...] = (1, 2, 2, 2, 2)
+    decoder: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)
     flat_levels: NonNegativeInt = 8
     flow_width: PositiveInt = 24
-    patch: Shape = (1, 80, 80)
+    patch: Shape = (1, 96, 96)
     bone_share: Share = 0.5
     squared_weight: NonNegativeFloat = 1.0
     learning_rate: PositiveFloat = 0.01

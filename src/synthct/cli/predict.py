@@ -1,0 +1,116 @@
+"""`synthct predict`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from synthct.cli.options import Changes, Device, Precision, parse_changes
+from synthct.cli.output import (
+    Json,
+    Output,
+    Overwrite,
+    progress_bars,
+    show,
+    show_failures,
+    show_lines,
+    show_table,
+)
+from synthct.core.errors import CheckError
+
+if TYPE_CHECKING:
+    from synthct.workflows.predict import CohortPrediction
+    from synthct.workflows.predict_scan import Prediction
+
+
+def predict(
+    source: Path,
+    /,
+    *,
+    output: Output,
+    model: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    mask: Path | None = None,
+    series: str | None = None,
+    region: str | None = None,
+    steps: int | None = None,
+    changes: Changes = None,
+    mirror: bool = False,
+    seed: int = 0,
+    reference: Path | None = None,
+    patient_id: str | None = None,
+    patient_name: str | None = None,
+    patient_position: str | None = None,
+    equipment: Path | None = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    force: bool = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> int:
+    """Turn an MR or CBCT, or a cohort of them, into synthetic CT.
+
+    Args:
+        source: A scan, a patient's folder, or a folder or CSV of cases.
+        output: An image file; or a folder, which gets the input's format.
+        model: A model's folder or name, or a folder of models. Several make an ensemble.
+        mask: Air is written outside it. By default the case's mask, or the scan's own body.
+        series: Which DICOM series to read, as `synthct inspect` lists them.
+        region: Picks among models trained per region.
+        steps: Of the flow. With patch-flow, 1 is the best estimate and more add CT texture.
+        changes: Another of the method's settings for prediction, as KEY=VALUE.
+        mirror: Average over four mirror images, in four times the time.
+        seed: Of any noise that the method draws.
+        reference: For DICOM output from another format: a series in the same coordinates.
+        patient_id: For DICOM output with no reference.
+        patient_name: Goes with --patient-id, as Family^Given.
+        patient_position: Such as HFS, where no header states it.
+        equipment: A TOML file of the site's labels for DICOM output.
+        force: Write an sCT whose verdict is fail, marked as such.
+    """
+    from synthct.workflows import predict as workflow
+
+    facts = (reference, patient_id, patient_name, patient_position)
+    with progress_bars() as progress:
+        result = workflow.predict(
+            source,
+            output,
+            model=model,
+            mask=mask,
+            series=series,
+            region=region,
+            settings=parse_changes(changes, steps=steps),
+            mirror=mirror,
+            seed=seed,
+            patient=workflow.Patient(*facts) if any(facts) else None,
+            equipment=equipment,
+            device=device,
+            precision=precision,
+            force=force,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    if isinstance(result, workflow.CohortPrediction):
+        show(result, _show_cohort, json=json)
+        show_failures(result.failures)
+        return result.exit_status
+    show(result, show_prediction, json=json)
+    return CheckError.exit_status if result.verdict == "fail" else 0
+
+
+def show_prediction(result: Prediction) -> None:
+    """Print one scan's verdict."""
+    show_lines(
+        f"Verdict: {result.verdict}",
+        *(f"- {reason}" for reason in result.reasons),
+        *result.notes,
+        f"Wrote {result.output}" if result.output else "No sCT was written; --force writes it.",
+    )
+
+
+def _show_cohort(result: CohortPrediction) -> None:
+    show_table(
+        ("Case", "Verdict", "Written", "Reasons"),
+        ((name, c.verdict, c.output, " ".join(c.reasons)) for name, c in result.cases.items()),
+    )

@@ -1,0 +1,141 @@
+"""Lay a CT over its MR or CBCT, and say where the two can be learned from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.frames import FrameLinks, frame_change, place_in_frame
+from synthct.core.hounsfield import GAS_BELOW_HU, MAX_HU, MIN_HU
+from synthct.core.recipe import Preparation
+from synthct.core.scan import Modality, Scan
+from synthct.core.verdict import Check, Status
+from synthct.core.volume import Array, Volume
+from synthct.imaging.body import body_mask
+from synthct.imaging.field_of_view import field_of_view
+from synthct.imaging.morphology import axial, dilate, erode
+from synthct.resample import Warp, resample
+from synthct.synthesis.preprocessing import Source
+
+_METAL_ABOVE_HU = 2800
+_METAL_MARGIN_MM = 10.0
+_SMALLEST_METAL_MM3, _SMALLEST_IMPLANT_MM3 = 50.0, 5000.0
+_SKIN_MM = 5.0
+# Tendons and ligaments are as dark as gas on an MR, but thinner and denser than this.
+_THINNEST_GAS_MM = {"MR": 8.0, "CBCT": 2.0}
+_DENSEST_BOWEL_HU = {"MR": 60, "CBCT": 300}
+
+
+@dataclass(frozen=True, eq=False)
+class RegisteredPair:
+    """A source, and on its grid the CT and two masks.
+
+    Attributes:
+        ct_hu: Its edge values repeat where it has no data.
+        measured: Where both scans have data.
+        disputed: Gas seen in only one scan, and metal with its surroundings.
+    """
+
+    source: Source
+    ct_hu: Array
+    measured: Array
+    disputed: Array
+
+
+def make_pair(
+    scan: Scan,
+    ct: Scan,
+    preparation: Preparation,
+    *,
+    modality: Modality,
+    mask: Volume | None = None,
+    links: FrameLinks | None = None,
+) -> tuple[RegisteredPair, list[Check]]:
+    """Return the pair and what was found in it. `mask` limits where it is learned from."""
+    body = body_mask(scan, modality=modality)
+    source = Source.of(scan, modality=modality, body=body).corrected(preparation)
+    seen = axial(field_of_view(scan, modality=modality))
+    warp, checks = _align(source, seen, ct, preparation, links)
+
+    grid, ct_volume = seen.grid, ct.volume
+    ct_hu = resample(ct_volume, grid, fill=None, warp=warp).array.clip(MIN_HU, MAX_HU)
+    ct_seen = resample(field_of_view(ct, modality="CT"), grid, fill=0, warp=warp)
+    measured = seen.array & ct_seen.array
+    if mask is not None:
+        measured &= axial(mask).array
+    inside = source.body.array & measured
+    if not inside.any() or np.percentile(ct_hu[inside], 90) < GAS_BELOW_HU:
+        raise InputError(
+            f"{ct.name} shows no tissue where {scan.name} has its body. Check that they belong "
+            "together, and that any mask covers the patient."
+        )
+    metal = inside & (ct_hu > _METAL_ABOVE_HU)
+    near_metal = dilate(metal, _steps(_METAL_MARGIN_MM, source)) if metal.any() else metal
+    pair = RegisteredPair(source, ct_hu, measured, near_metal | _moved_gas(source, ct_hu))
+    return pair, [*checks, _metal_check(seen.with_array(metal))]
+
+
+def _align(
+    source: Source, seen: Volume, ct: Scan, preparation: Preparation, links: FrameLinks | None
+) -> tuple[Warp, list[Check]]:
+    names = (source.name, ct.name)
+    initial = None
+    if links or preparation.registration == "none":
+        initial = frame_change(seen.grid.frame_uid, ct.grid.frame_uid, names=names, links=links)
+    if initial is not None and preparation.registration == "none":
+        place_in_frame(seen.grid, ct.grid, names=names, links=links)
+        return Warp(initial), []
+
+    from synthct.imaging.registration import register
+
+    first, *others = source.channels.values()
+    # The sum of a Dixon scan's channels shows water and fat together.
+    fixed = first.with_array(sum((c.array for c in others), start=first.array.astype(np.float32)))
+    registration = register(
+        fixed,
+        ct.volume,
+        fixed_mask=source.body,
+        moving_mask=body_mask(ct, modality="CT"),
+        fixed_field_of_view=seen,
+        moving_field_of_view=ct.field_of_view,
+        same_contrast=source.modality == "CBCT",
+        deformable=preparation.registration != "rigid",
+        initial=initial,
+        method="synthrad" if preparation.registration == "synthrad" else "synthct",
+    )
+    return registration.warp, list(registration.checks)
+
+
+def _moved_gas(source: Source, ct_hu: Array) -> Array:
+    """Return pockets under the skin that are gas in one scan and soft tissue in the other."""
+    body, modality = source.body.array, source.modality
+    dark, lit = np.ones_like(body), np.zeros_like(body)
+    for image in source.channels.values():
+        air, tissue = (
+            float(np.percentile(image.array[::2, ::4, ::4], 0.5)),
+            np.median(image.array[body]),
+        )
+        dark &= image.array < air + 0.3 * (tissue - air)
+        lit |= image.array > air + 0.7 * (tissue - air)
+    only_in_ct = lit & (ct_hu < -500)
+    only_in_source = dark & (ct_hu > GAS_BELOW_HU) & (ct_hu < _DENSEST_BOWEL_HU[modality])
+    radius = _steps(_THINNEST_GAS_MM[modality] / 2, source)
+    pockets = dilate(erode(only_in_ct), 3) | dilate(erode(only_in_source, radius), radius + 2)
+    return np.asarray(pockets & erode(body, _steps(_SKIN_MM, source)))
+
+
+def _metal_check(metal: Volume) -> Check:
+    volume_mm3 = np.count_nonzero(metal.array) * metal.grid.voxel_volume_mm3
+    if volume_mm3 < _SMALLEST_METAL_MM3:
+        return Check("implant", "pass", "The CT shows no metal.")
+    status: Status = "fail" if volume_mm3 >= _SMALLEST_IMPLANT_MM3 else "review"
+    remark = "an implant" if status == "fail" else "it is kept out of the loss"
+    x, y, z = metal.grid.points_mm(np.median(np.argwhere(metal.array), axis=0)).tolist()
+    message = f"The CT shows {volume_mm3 / 1000:.2g} cm3 of metal: {remark}."
+    return Check("implant", status, message, (x, y, z))
+
+
+def _steps(distance_mm: float, source: Source) -> int:
+    return max(round(distance_mm / float(source.body.grid.spacing_mm[1:].mean())), 1)

@@ -1,0 +1,128 @@
+"""Prepared data on disk: a list of cases, and one file of registered voxels for each.
+
+It holds the cases' names as the user gave them, but nothing from a DICOM patient, study or UID.
+"""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Grid
+from synthct.core.recipe import Preparation, Spacing
+from synthct.core.safe_write import output_file, write_text
+from synthct.core.scan import Acquisition
+from synthct.core.settings import Settings
+from synthct.core.stored import load_stored
+from synthct.core.verdict import Check
+from synthct.core.volume import Array, Volume
+from synthct.synthesis.pairing import RegisteredPair
+from synthct.synthesis.preprocessing import Source
+
+PREPARED_FORMAT = 1
+MANIFEST_NAME = "prepared.json"
+PAIRS_FOLDER = "pairs"
+
+Split: TypeAlias = Literal["training", "validation", "test", "left out"]
+
+
+class PairFacts(Settings):
+    """What is known of a pair from its own files.
+
+    Attributes:
+        key: Stands for the files' content and the preparation, and names the pair's file.
+        fingerprint, ct_fingerprint: One-way hashes of the voxels.
+    """
+
+    key: str
+    modality: Literal["MR", "CBCT"]
+    channels: tuple[str, ...]
+    spacing_mm: Spacing
+    acquisition: Acquisition
+    kvp: float | None
+    fingerprint: str
+    ct_fingerprint: str
+    checks: tuple[Check, ...]
+
+
+class PreparedCase(PairFacts):
+    """A pair and its place in the cohort.
+
+    Attributes:
+        patient: A number that the cases of one patient share.
+    """
+
+    name: str
+    patient: int
+    region: str | None = None
+    split: Split = "training"
+
+
+class Manifest(Settings):
+    """The content of `prepared.json`."""
+
+    format_version: int = PREPARED_FORMAT
+    preparation: Preparation
+    cases: tuple[PreparedCase, ...]
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    """A folder that `prepare` writes."""
+
+    folder: Path
+
+    def exists(self) -> bool:
+        return (self.folder / MANIFEST_NAME).is_file()
+
+    def manifest(self) -> Manifest:
+        return load_stored(Manifest, self.folder / MANIFEST_NAME, newest=PREPARED_FORMAT)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_text(self.folder / MANIFEST_NAME, manifest.model_dump_json(indent=1), overwrite=True)
+
+    def facts(self, key: str) -> PairFacts | None:
+        """Return what is stored under a key, or None if the pair must be made (again)."""
+        try:
+            return PairFacts.model_validate_json(self._arrays(key)["facts"].tobytes())
+        except InputError:
+            return None
+
+    def read_pair(self, case: PreparedCase) -> RegisteredPair:
+        arrays = self._arrays(case.key)
+        grid = Grid(arrays["body"].shape, arrays["affine"])
+        images = zip(case.channels, arrays["source"], strict=True)
+        channels = {name: Volume(image, grid) for name, image in images}
+        source = Source(case.name, case.modality, channels, Volume(arrays["body"], grid))
+        return RegisteredPair(source, arrays["ct_hu"], arrays["measured"], arrays["disputed"])
+
+    def write_pair(self, pair: RegisteredPair, facts: PairFacts) -> None:
+        arrays: dict[str, Any] = {
+            "facts": np.frombuffer(facts.model_dump_json().encode(), np.uint8),
+            "affine": pair.source.body.grid.affine,
+            "source": np.stack([image.array for image in pair.source.channels.values()]),
+            "body": pair.source.body.array,
+            "ct_hu": np.rint(pair.ct_hu).astype(np.int16),
+            "measured": pair.measured,
+            "disputed": pair.disputed,
+        }
+        with output_file(self._path(facts.key), overwrite=True) as partial:
+            np.savez_compressed(partial, **arrays)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / PAIRS_FOLDER / f"{key}.npz"
+
+    def _arrays(self, key: str) -> dict[str, Array]:
+        try:
+            with self._path(key).open("rb") as file, np.load(file) as arrays:
+                return dict(arrays)
+        except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{self._path(key)} is missing or damaged. Run `synthct prepare` again."
+            ) from error

@@ -1,0 +1,168 @@
+"""`synthct prepare`: pair, check, register, mask and store training cases."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from filelock import FileLock
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.recipe import Preparation, Recipe
+from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder
+from synthct.core.verdict import Verdict, overall, reasons
+from synthct.io.cases import find_cases
+from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
+from synthct.synthesis.prepared import (
+    MANIFEST_NAME,
+    PAIRS_FOLDER,
+    Manifest,
+    PreparedCase,
+    PreparedData,
+    Split,
+)
+from synthct.synthesis.splitting import patient_numbers, split_cases
+from synthct.workflows.batch import Failure, require_some_result, run_batch
+from synthct.workflows.prepare_case import StoredCase, store_case
+from synthct.workflows.prepare_export import (
+    CASE_LISTS,
+    EXPORT_FOLDER,
+    export_references,
+    write_case_lists,
+)
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_LOCK_NAME = ".lock"
+_OURS = (MANIFEST_NAME, PAIRS_FOLDER, EXPORT_FOLDER, *CASE_LISTS, _LOCK_NAME, f"{PARTIAL_PREFIX}*")
+
+
+@dataclass(frozen=True)
+class CaseOutcome:
+    """What became of one pair, and why."""
+
+    split: Split
+    verdict: Verdict
+    reasons: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What `prepare` stored.
+
+    Attributes:
+        reused: How many pairs an earlier run had made.
+        failures: The cases that gave no pair.
+    """
+
+    output: Path
+    preparation: Preparation
+    counts: Mapping[Split, int]
+    cases: Mapping[str, CaseOutcome]
+    reused: int
+    failures: Sequence[Failure]
+
+
+def prepare(
+    cases: PathLike,
+    output: PathLike,
+    *,
+    recipe: PathLike | Recipe = DEFAULT_RECIPE,
+    changes: Mapping[str, Any] | None = None,
+    test: int | None = None,
+    export: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Prepared:
+    """Register each CT onto its MR or CBCT, and split the patients. A second run reuses the work.
+
+    Args:
+        cases: A folder with one folder per patient, or a CSV.
+        output: The folder for `train`. Patients who are in it already keep their split.
+        recipe: Its `[preparation]` is used.
+        changes: To the recipe, by dotted key, such as `preparation.bias_correction`.
+        test: How many patients nothing may learn from. By default as before, or none.
+        export: Also write each registered CT in its source's frame and format.
+        overwrite: Allow other settings or another test set than before, and split afresh.
+    """
+    preparation = load_recipe(recipe, changes=changes).preparation
+    if export and preparation.simulated_cbcts:
+        raise InputError("A simulated CBCT's reference is the CT itself. Leave out --export.")
+    if test is not None and test < 0:
+        raise InputError(f"--test is a number of patients, not {test}.")
+    listed = find_cases(Path(cases))
+    prepared = PreparedData(Path(output))
+    require_free_folder(prepared.folder, overwrite=True, ours=_OURS)
+    prepared.folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(prepared.folder / _LOCK_NAME):
+        earlier = () if overwrite else _earlier_cases(prepared, preparation, test, listed)
+        stored, failures = run_batch(
+            listed,
+            lambda c: store_case(c, preparation, prepared),
+            stage="Preparing",
+            progress=progress,
+        )
+        require_some_result(stored, failures, cohort=cases)
+        split = split_cases(
+            _with_patients([case for case in listed if case.name in stored], stored),
+            preparation,
+            test_patients=test or 0,
+            earlier={case.ct_fingerprint: case.split for case in earlier},
+        )
+        prepared.write_manifest(Manifest(preparation=preparation, cases=tuple(split)))
+        if export:
+            by_name = {case.name: case for case in listed}
+            write_case_lists(
+                prepared.folder, split, export_references(prepared, split, by_name, progress)
+            )
+    return Prepared(
+        output=prepared.folder,
+        preparation=preparation,
+        counts=Counter(case.split for case in split),
+        cases={c.name: CaseOutcome(c.split, overall(c.checks), reasons(c.checks)) for c in split},
+        reused=sum(case.reused for case in stored.values()),
+        failures=failures,
+    )
+
+
+def _earlier_cases(
+    prepared: PreparedData, preparation: Preparation, test: int | None, listed: Sequence[Case]
+) -> Sequence[PreparedCase]:
+    """Return what the folder holds, provided that this run only continues it."""
+    if not prepared.exists():
+        return ()
+    manifest = prepared.manifest()
+    held_back = len({case.patient for case in manifest.cases if case.split == "test"})
+    names = {case.name for case in listed}
+    if manifest.preparation != preparation:
+        difference = "was prepared with other settings"
+    elif test not in (None, held_back):
+        difference = f"has a test set of {held_back}, and a model may have learned from the rest"
+    elif not any({c.name, c.name.rpartition("-cbct")[0]} & names for c in manifest.cases):
+        difference = "holds another cohort"
+    else:
+        return manifest.cases
+    raise InputError(f"{prepared.folder} {difference}. Choose another folder, or pass --overwrite.")
+
+
+def _with_patients(cases: Sequence[Case], stored: Mapping[str, StoredCase]) -> list[PreparedCase]:
+    """Cases are of one patient if they are listed so, or share a scan or a DICOM patient ID."""
+    pairs = [(case, *pair) for case in cases for pair in stored[case.name].pairs.items()]
+    ids = {case.name: stored[case.name].patient_id for case in cases}
+    # An anonymiser may have given everyone the same ID.
+    telling = len(set(ids.values())) > 1
+    labels: list[list[Hashable]] = [
+        [("listed", case.patient or case.name), facts.fingerprint, facts.ct_fingerprint]
+        + ([("id", ids[case.name])] if telling and ids[case.name] else [])
+        for case, _, facts in pairs
+    ]
+    return [
+        PreparedCase(**dict(facts), name=name, patient=patient, region=case.region)
+        for (case, name, facts), patient in zip(pairs, patient_numbers(labels), strict=True)
+    ]

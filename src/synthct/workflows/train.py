@@ -1,0 +1,197 @@
+"""`synthct train`: learn synthetic CT from a cohort."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+
+from synthct.core.card import Effort, Scores
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.recipe import Recipe
+from synthct.core.results import NOT_IN_JSON
+from synthct.core.safe_write import output_folder, require_free_folder
+from synthct.io.cases import find_cases
+from synthct.learning.cluster import join_cluster
+from synthct.learning.feature_loss import FeatureLoss
+from synthct.learning.hardware import DeviceName, Hardware, Precision
+from synthct.learning.history import CurvePoint, require_tensorboard
+from synthct.learning.methods import build_method
+from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
+from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
+from synthct.synthesis.prepared import PreparedData
+from synthct.synthesis.training_pairs import training_pairs, with_data_settings
+from synthct.workflows.prepare import Prepared, prepare
+from synthct.workflows.train_folder import TrainingFolder
+from synthct.workflows.train_model import Workshop, initial_method
+from synthct.workflows.train_plan import MEMBER_SUFFIX, plan_jobs
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_OURS = (*MODEL_FILES, f"*{MEMBER_SUFFIX}")
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """One model that was written."""
+
+    folder: Path
+    validation: Scores | None
+    effort: Effort
+    curve: Sequence[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What `train` made, or with `dry_run` would make.
+
+    Attributes:
+        recipe: In full; with several models, the first one's.
+        parameters: Of the synthesis network.
+        prepared: What became of the cases, if they were prepared in this call.
+        is_leader: False in all but one process of a cluster.
+    """
+
+    recipe: Recipe
+    parameters: int
+    models: Sequence[TrainedModel] = ()
+    prepared: Prepared | None = None
+    notes: Sequence[str] = ()
+    is_leader: bool = field(default=True, metadata=NOT_IN_JSON)
+
+
+def train(
+    cases: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    recipe: PathLike | Recipe | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    changes: Mapping[str, Any] | None = None,
+    start_from: PathLike | None = None,
+    folds: int | None = None,
+    per_region: bool = False,
+    feature_network: PathLike | None = None,
+    description: str = "",
+    tensorboard: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    dry_run: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Trained:
+    """Train a model for each modality among the cases, preparing them first if they are raw.
+
+    Args:
+        cases: Prepared data, a folder with one folder per patient, or a CSV.
+        output: The model's folder. Checkpoints and logs go beside it, in `NAME.training`.
+        recipe: A name or a TOML file. By default that of the run resumed, of the model started
+            from, or `patch-flow`.
+        minutes, steps: The limit for each model, in place of the recipe's.
+        changes: To the recipe, by dotted key, such as `training.batch_size`.
+        start_from: A model to fine-tune.
+        folds: Train this many models, each validated on another part of the patients.
+        per_region: Train a model for each region too.
+        feature_network: A frozen `torch.export` program, for a loss between its features.
+        description: Goes into the card: say what the model is for.
+        dry_run: Only return the full recipe and the number of parameters.
+        resume: Go on from the checkpoints of an interrupted run.
+    """
+    limits = {"training.minutes": minutes, "training.steps": steps}
+    changes = {**(changes or {}), **{k: value for k, value in limits.items() if value is not None}}
+    start = _sole_model(start_from) if start_from else None
+    work = TrainingFolder.beside(Path(output)) if output else None
+    if resume and work and work.recipe_file.exists():
+        recipe = recipe or work.recipe_file
+    given = recipe or (start.card.recipe if start else DEFAULT_RECIPE)
+    recipes = {kind: load_recipe(given, modality=kind, changes=changes) for kind in ("MR", "CBCT")}
+    if dry_run:
+        return _dry_run(cases, recipes)
+    if not (cases and output and work):
+        raise InputError("Give the cases to learn from, and the model's folder with -o.")
+
+    hardware = Hardware.pick(device, precision)
+    if tensorboard:
+        require_tensorboard()
+    if start:
+        initial_method(recipes[start.card.modality], channels=len(start.card.channels), start=start)
+    require_free_folder(Path(output), overwrite=overwrite or resume, ours=_OURS)
+    work.require_usable(resume=resume, overwrite=overwrite)
+    fabric = join_cluster(hardware)
+    progress = progress if fabric.is_global_zero else silent
+    feature_loss = FeatureLoss(Path(feature_network), fabric.device) if feature_network else None
+
+    fabric.barrier()
+    with work.claimed(recipes, resume=resume) if fabric.is_global_zero else nullcontext():
+        fabric.barrier()
+        data, outcome = PreparedData(Path(cases)), None
+        if not data.exists():
+            data = PreparedData(work.path / "prepared")
+            outcome = prepare(
+                cases, data.folder, recipe=recipes["MR"], overwrite=True, progress=progress
+            )
+        manifest = data.manifest()
+        jobs = plan_jobs(manifest.cases, per_region=per_region, folds=folds)
+        if start and (start.card.channels,) != tuple({job.cases[0].channels for job in jobs}):
+            raise InputError(
+                f"{start_from} takes {', '.join(start.card.channels)}; the cases differ."
+            )
+        workshop = Workshop(
+            hardware, fabric, start, feature_loss, tensorboard, description, progress
+        )
+        fitted = []
+        for job in jobs:
+            own = recipes[job.cases[0].modality].changed(preparation=manifest.preparation)
+            own = with_data_settings(own, job.cases)
+            pairs = training_pairs(
+                data, job.cases, own, cache=work.path / "arrays", progress=progress
+            )
+            fitted.append(workshop.fit(job, own, pairs, work.run_folder(job.name)))
+            fitted[-1].method.networks.cpu()
+        names = [job.name for job in jobs] if len(jobs) > 1 else [""]
+        if fabric.is_global_zero:
+            with output_folder(Path(output), overwrite=overwrite or resume, ours=_OURS) as partial:
+                for name, result in zip(names, fitted, strict=True):
+                    write_model(partial / name, result.card, result.method.network)
+
+    notes = []
+    if manifest.preparation != recipes["MR"].preparation:
+        notes.append(f"{cases} was prepared with other settings than the recipe's, and those hold.")
+    models = [
+        TrainedModel(Path(output) / name, result.card.validation, result.card.effort, result.curve)
+        for name, result in zip(names, fitted, strict=True)
+    ]
+    parameters = _count(fitted[0].method.network)
+    return Trained(fitted[0].card.recipe, parameters, models, outcome, notes, fabric.is_global_zero)
+
+
+def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:
+    """Go by the listing alone; spacing is filled in only from prepared data."""
+    recipe, channels = recipes["MR"], 1
+    if cases and PreparedData(Path(cases)).exists():
+        manifest = PreparedData(Path(cases)).manifest()
+        stored = plan_jobs(manifest.cases, per_region=False, folds=None)[0].cases
+        recipe = recipes[stored[0].modality].changed(preparation=manifest.preparation)
+        recipe, channels = with_data_settings(recipe, stored), len(stored[0].channels)
+    elif cases and (listed := [case for case in find_cases(Path(cases)) if case.source]):
+        recipe, channels = recipes[str(listed[0].modality)], len(listed[0].source)
+    with torch.device("meta"):
+        return Trained(recipe, _count(build_method(recipe, channels=channels).network))
+
+
+def _sole_model(source: PathLike) -> Model:
+    first, *others = load_models(source)
+    if others:
+        raise InputError(f"{source} holds several models. Give --from one, such as {first.folder}.")
+    return first
+
+
+def _count(network: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())

@@ -1,0 +1,71 @@
+"""The folder beside a model that holds its run: checkpoints, logs and cached arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from synthct.core.errors import InputError
+from synthct.core.recipe import Recipe
+from synthct.core.safe_write import write_text
+from synthct.learning.checkpoint import CHECKPOINT_NAME, load_checkpoint
+from synthct.learning.recipe_book import recipe_as_toml
+
+_RECIPE_NAME = "recipe.toml"
+_RUNS_NAME = "runs"
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    """`NAME.training`. It may be deleted once the model is written."""
+
+    path: Path
+
+    @classmethod
+    def beside(cls, model: Path) -> TrainingFolder:
+        return cls(model.parent / f"{model.resolve().name}.training")
+
+    @property
+    def recipe_file(self) -> Path:
+        """The recipe of the last run, with its changes."""
+        return self.path / _RECIPE_NAME
+
+    def run_folder(self, name: str) -> Path:
+        """Return where one model's checkpoint and logs go."""
+        return self.path / _RUNS_NAME / name.rpartition(".")[0]
+
+    def require_usable(self, *, resume: bool, overwrite: bool) -> None:
+        """Refuse to lose a run by accident, or to resume one that is damaged or not there."""
+        checkpoints = list(self.path.glob(f"{_RUNS_NAME}/**/{CHECKPOINT_NAME}"))
+        if resume and not self.recipe_file.exists():
+            raise InputError(f"There is no run to resume in {self.path}. Leave out --resume.")
+        if resume:
+            for checkpoint in checkpoints:
+                load_checkpoint(checkpoint.parent)
+        elif checkpoints and not overwrite:
+            raise InputError(
+                f"{self.path} holds an earlier run. Go on with it by --resume, or start afresh "
+                "by --overwrite."
+            )
+
+    @contextlib.contextmanager
+    def claimed(self, recipes: Mapping[str, Recipe], *, resume: bool) -> Iterator[None]:
+        """Keep other runs out and, unless resuming, clear away the last one."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(f"Another run is using {self.path}. Choose another name.") from error
+        with lock:
+            if not resume and (self.path / _RUNS_NAME).exists():
+                shutil.rmtree(self.path / _RUNS_NAME)
+            if not resume:
+                write_text(
+                    self.recipe_file, recipe_as_toml(recipes["MR"], recipes["CBCT"]), overwrite=True
+                )
+            yield

@@ -1,0 +1,139 @@
+"""Train one model, from prepared cases to its card."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from synthct.core.card import Card, Effort, Scope
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress
+from synthct.core.recipe import Recipe
+from synthct.learning.feature_loss import FeatureLoss
+from synthct.learning.hardware import Hardware
+from synthct.learning.history import CurvePoint
+from synthct.learning.learner import Learner
+from synthct.learning.method import Method
+from synthct.learning.methods import build_method
+from synthct.learning.pairs import Pair
+from synthct.learning.store import Model
+from synthct.learning.trainer import Trainer
+from synthct.synthesis.splitting import usual_kvp
+from synthct.workflows.train_plan import Job
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained method, its card and its learning curve."""
+
+    method: Method[Any]
+    card: Card
+    curve: Sequence[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What every model of one `train` call is made with."""
+
+    hardware: Hardware
+    fabric: Fabric
+    start: Model | None
+    feature_loss: FeatureLoss | None
+    tensorboard: bool
+    description: str
+    progress: Progress
+
+    def fit(self, job: Job, recipe: Recipe, pairs: Mapping[str, Pair], folder: Path) -> Fitted:
+        """Train, going on from any checkpoint in `folder`."""
+        training, validation = (
+            [pairs[c.name] for c in cases] for cases in (job.training, job.validation)
+        )
+        stage = f"Training {job.name.rpartition('.')[0]}"
+        refit = recipe.training.refit and validation
+        first = recipe
+        if refit and recipe.training.minutes:
+            first = _limited(
+                recipe, minutes=recipe.training.minutes / 2, steps=recipe.training.steps
+            )
+        trainer = self._run(first, training, validation, folder, stage)
+        curve, chosen = trainer.curve, trainer.curve[-1]
+        minutes = chosen.minutes
+        if refit:
+            scored = [(point.validation.rmse, point) for point in curve if point.validation]
+            chosen = min(scored, key=lambda item: item[0])[1]
+            training += validation
+            again = _limited(recipe, minutes=None, steps=chosen.step)
+            trainer = self._run(again, training, [], folder / "refit", f"{stage} on all cases")
+            minutes += trainer.curve[-1].minutes
+
+        used = {case.fingerprint for case in job.cases}
+        processes = f"{self.fabric.world_size} x " if self.fabric.world_size > 1 else ""
+        card = Card(
+            description=self.description,
+            modality=job.cases[0].modality,
+            channels=job.cases[0].channels,
+            region=job.region,
+            recipe=recipe,
+            scope=Scope(
+                cases=len(training),
+                fingerprints=tuple(
+                    sorted(used.union(self.start.card.scope.fingerprints if self.start else ()))
+                ),
+                kvp=usual_kvp(job.cases),
+            ),
+            validation=chosen.validation,
+            effort=Effort(
+                steps=chosen.step,
+                minutes=round(minutes, 2),
+                hardware=f"{processes}{self.hardware}",
+                started_from=self._started_from,
+                feature_network=self.feature_loss.checksum if self.feature_loss else None,
+            ),
+        )
+        return Fitted(trainer.learner.averaged, card, curve)
+
+    @property
+    def _started_from(self) -> str | None:
+        return self.start.checksum if self.start else None
+
+    def _run(
+        self,
+        recipe: Recipe,
+        training: Sequence[Pair],
+        validation: Sequence[Pair],
+        folder: Path,
+        stage: str,
+    ) -> Trainer:
+        method = initial_method(recipe, channels=len(training[0].source), start=self.start)
+        learner = Learner(method, recipe, self.hardware, self.fabric, self.feature_loss)
+        trainer = Trainer(
+            learner, training, validation, folder, self.tensorboard, self._started_from
+        )
+        trainer.run(stage=stage, progress=self.progress)
+        return trainer
+
+
+def initial_method(recipe: Recipe, *, channels: int, start: Model | None) -> Method[Any]:
+    """Return the recipe's method with seeded weights, or with those of the model to start from."""
+    torch.manual_seed(recipe.training.seed)
+    method = build_method(recipe, channels=channels)
+    if start:
+        try:
+            method.network.load_state_dict(start.method.network.state_dict())
+        except RuntimeError as error:
+            raise InputError(
+                f"The network of {start.folder} is not the one that this recipe builds for "
+                f"{channels} channel(s). Leave out --recipe to keep the model's own."
+            ) from error
+    return method
+
+
+def _limited(recipe: Recipe, *, minutes: float | None, steps: int | None) -> Recipe:
+    return recipe.changed(training=recipe.training.changed(minutes=minutes, steps=steps))
