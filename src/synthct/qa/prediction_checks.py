@@ -9,7 +9,7 @@ from synthct.synthesis.ensemble import Synthesis
 _LOWEST_MEDIAN_HU, _HIGHEST_MEDIAN_HU = -600, 200
 
 
-def prediction_checks(synthesis: Synthesis, card: Card) -> list[Check]:
+def prediction_checks(synthesis: Synthesis, card: Card, *, filled_in: bool = False) -> list[Check]:
     """Examine a model's input and its result."""
     return [_modality(synthesis, card), _plausible(synthesis)]
 

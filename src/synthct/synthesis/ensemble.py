@@ -32,12 +32,14 @@ class Synthesis:
 
     Attributes:
         sct: Float32 HU on the scan's grid.
+        scan: The input, with the model's channels only.
         source: What the models were given, before any bias correction.
         raw_error: The first model's uncalibrated expected error, in units of 1000 HU, on its own
             grid; None if its method has none.
     """
 
     sct: Volume
+    scan: Scan
     source: Source
     raw_error: Volume | None
 
@@ -101,7 +103,7 @@ class Ensemble:
             if scan.field_of_view is not None:
                 kept = kept & axial(scan.field_of_view).array
             np.copyto(sct.array, AIR_HU, where=~kept)
-        return Synthesis(on_axes_of(sct, scan.grid), source, raw_error)
+        return Synthesis(on_axes_of(sct, scan.grid), scan, source, raw_error)
 
     def _run(
         self, model: Model, source: Source, progress: Progress
