@@ -9,17 +9,19 @@ from scipy.spatial.transform import Rotation
 import synthct
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
-from synthct.core.grid import transform_points
+from synthct.core.grid import Grid, transform_points
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Acquisition, Scan
 from synthct.core.structures import DensityOverride, Structure, StructureSet
 from synthct.core.volume import Volume
 from synthct.dose import DoseSettings
+from synthct.dosimetry.density import load_density_curve
 from synthct.io.dicom.ct_series import write_ct_series
 from synthct.io.dicom.patient import with_patient
 from synthct.io.images import read_scan, write_image
 from synthct.io.rt.dose import read_dose
 from synthct.io.rt.registration import write_registration
+from synthct.workflows.dose_images import matter_of, read_ct
 
 QUICK = DoseSettings(voxel_mm=4, noise_percent=50, max_histories=20_000)
 QUICK_OPTIONS = ("--voxel-mm", 4, "--noise-percent", 50, "--max-histories", 20_000)
@@ -72,6 +74,14 @@ def test_missing_bone_fails_by_the_attenuation_that_it_would_have_given():
     # 20 mm of bone adds 14.7 mm of water, and a small 6 MV field loses about 4.3% a centimetre.
     assert mean_change(result) == pytest.approx(6.5, abs=1.2)
     assert result.verdict == "fail"
+
+
+def test_a_slab_of_lung_stays_and_the_couch_goes():
+    voxels = np.full((20, 60, 60), -1000.0)
+    voxels[:, 8:44, 10:50], voxels[:, 20:32, 10:50], voxels[:, 54, 2:58] = 0, -700, 200
+    ct = read_ct(Volume(voxels, Grid.from_axes(voxels.shape, spacing_mm=(3, 3, 3))), name="CT")
+    density = matter_of(ct, load_density_curve(), QUICK).density.array
+    assert density[density > 0.01].sum() == pytest.approx(20 * 40 * (24 + 12 * 0.3), rel=0.01)
 
 
 def test_an_arc_is_centred_on_its_structure_and_scaled_to_the_prescription():

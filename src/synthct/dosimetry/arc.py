@@ -33,10 +33,7 @@ def conformal_arc(target: Volume, machine: Machine, *, name: str, patient_positi
     boundaries_mm = np.arange(-rows, rows + 1) * _LEAF_MM
     leaves = np.array([_leaves_round(view, boundaries_mm, reach_mm) for view in views])
     count, mode = len(gantry_deg), machine.modes[0]
-    jaws = [
-        Collimator(axis, np.tile([[-half], [half]], (count, 1, 1)))
-        for axis, half in zip(("X", "Y"), half_mm, strict=True)
-    ]
+    x_jaws, y_jaws = (np.tile([[-half], [half]], (count, 1, 1)) for half in half_mm)
     beam = Beam(
         name=f"Arc on {name}",
         energy_mv=mode.energy_mv,
@@ -49,7 +46,11 @@ def conformal_arc(target: Volume, machine: Machine, *, name: str, patient_positi
         collimator_deg=np.zeros(count),
         couch_deg=np.zeros(count),
         isocentre_mm=np.tile(isocentre_mm, (count, 1)),
-        collimators=(*jaws, Collimator("X", leaves, boundaries_mm)),
+        collimators=(
+            Collimator("X", x_jaws),
+            Collimator("Y", y_jaws),
+            Collimator("X", leaves, boundaries_mm),
+        ),
     )
     return Plan((beam,), frame_uid=target.grid.frame_uid, name=f"the arc on {name}")
 

@@ -37,12 +37,12 @@ class DoseSettings(Settings):
         ignore_overrides: Report the structure set's density overrides without applying them.
     """
 
-    voxel_mm: float = Field(2.0, ge=0.5, le=10)
-    noise_percent: float = Field(2.0, ge=0.05, le=50)
-    difference_noise_percent: float = Field(0.3, ge=0.01, le=50)
-    smoothing_mm: float = Field(2.0, ge=0, le=10)
-    seed: int = Field(0, ge=0)
-    max_histories: int = Field(2_000_000_000, ge=1000)
+    voxel_mm: float = Field(default=2.0, ge=0.5, le=10)
+    noise_percent: float = Field(default=2.0, ge=0.05, le=50)
+    difference_noise_percent: float = Field(default=0.3, ge=0.01, le=50)
+    smoothing_mm: float = Field(default=2.0, ge=0, le=10)
+    seed: int = Field(default=0, ge=0)
+    max_histories: int = Field(default=2_000_000_000, ge=1000)
     whole_image: bool = False
     ignore_overrides: bool = False
 
@@ -81,11 +81,12 @@ def calculate_doses(
     run = _Run(densities, delivery, settings)
     wanted = min(_FIRST_HISTORIES, settings.max_histories)
     expected, remark = math.inf, ""
+
+    def report(histories: int) -> None:
+        progress(_STAGE, min(histories / expected, 0.99), remark)
+
     while True:
-        run.simulation.run(
-            wanted - run.simulation.histories,
-            lambda done, of=expected, text=remark: progress(_STAGE, min(done / of, 0.99), text),
-        )
+        run.simulation.run(wanted - run.simulation.histories, report)
         done = run.simulation.histories
         noise = run.noise_percent(region)
         goals = (settings.noise_percent, settings.difference_noise_percent)
@@ -93,7 +94,7 @@ def calculate_doses(
         if shortfall <= 1 or done >= settings.max_histories:
             break
         expected = min(done * max(1.03 * shortfall, _LEAST_GROWTH), settings.max_histories)
-        wanted, remark = int(min(expected, done * _MOST_GROWTH)), f"noise {noise[0]:.1f}%"
+        wanted, remark = int(min(expected, done * _MOST_GROWTH)), f"noise was {noise[0]:.1f}%"
     progress(_STAGE, 1.0, "")
     doses = [Volume(dose, densities[0].grid) for dose in run.mean_gy()]
     return doses, Noise(noise[0], noise[1] if len(noise) > 1 else None, done, shortfall <= 1)

@@ -143,7 +143,7 @@ def follow_electron(
 
 @helper
 def _water_range_mm(tables: Tables, mev: float) -> float:
-    return interpolated(tables.range_mm, math.sqrt(mev) * ROWS_PER_ROOT_MEV)  # type: ignore[no-any-return]
+    return interpolated(tables.range_mm, math.sqrt(mev) * ROWS_PER_ROOT_MEV)
 
 
 @helper

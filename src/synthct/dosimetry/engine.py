@@ -100,8 +100,16 @@ class Simulation:
                 rows = np.column_stack([start_mm, photons.direction, photons.mev, photons.weight])
                 keys = random.bit_generator.random_raw(len(rows)).view(np.int64)
                 tesla = float(np.linalg.norm(photons.field_tesla))
-                field = tuple((photons.field_tesla / (tesla or 1.0)).tolist()), tesla
+                x, y, z = (photons.field_tesla / (tesla or 1.0)).tolist()
                 transport(
-                    self._voxels, tables(), tally, rows, keys, *field, self._splitting, *stacks
+                    self._voxels,
+                    tables(),
+                    tally,
+                    rows,
+                    keys,
+                    (x, y, z),
+                    tesla,
+                    self._splitting,
+                    *stacks,
                 )
         return tally

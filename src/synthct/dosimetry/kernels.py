@@ -1,7 +1,8 @@
 """What the compiled transport code shares: random streams, vectors and the voxels' layout."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from synthct.core.volume import Array
 
 Vector: TypeAlias = tuple[float, float, float]
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # The kernels allocate nothing, so reference counts, on which threads would contend, are off.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 # A waiting particle's row: position, direction, energy and, for a photon, its weight in each image.
 WEIGHTS = 7
@@ -33,6 +34,19 @@ class Voxels(NamedTuple):
     material: Array
     counts: tuple[int, int, int]
     size_mm: Vector
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls.
+
+    numba's cache watches only the kernel's own file: delete it after editing a helper elsewhere.
+    """
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call, which is quicker without Python's wrappers."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)(function))
 
 
 @helper

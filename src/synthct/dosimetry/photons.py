@@ -7,6 +7,7 @@ two images' doses is quiet long before either dose is.
 """
 
 import math
+from typing import TypeAlias
 
 from synthct.core.volume import Array
 from synthct.dosimetry.electrons import follow_electron
@@ -37,6 +38,9 @@ from synthct.dosimetry.physics import (
     WATER,
     Tables,
 )
+
+Products: TypeAlias = tuple[Vector, float, Vector, float]
+"""The direction and energy of the photon that leaves an interaction, then of the electron."""
 
 _SAMPLE_MM = 7.0  # Between the samples of attenuation along a ray.
 # Russian roulette. Photons below _CHEAP_MEV matter less, so they are kept fewer and heavier.
@@ -99,7 +103,9 @@ def transport(
 
                 # The kind of event is drawn as in water; the weights put that right.
                 pair_chance = _attenuation(tables, row, WATER, PAIR) / water
-                is_pair = fraction(random_bits(site_key, 0)) < pair_chance and mev > 1.03
+                is_pair = (
+                    fraction(random_bits(site_key, 0)) < pair_chance and mev > 2 * ELECTRON_MEV
+                )
                 chance = pair_chance if is_pair else 1 - pair_chance
                 for image in range(images):
                     material = voxels.material[voxel, image]
@@ -111,20 +117,13 @@ def transport(
                 if not _survives(site, _LIGHTEST_SITE, random_bits(site_key, 1)):
                     continue
 
-                bits = random_bits(site_key, 2)
+                event_key = random_bits(site_key, 2)
                 if is_pair:
-                    # One annihilation photon of double weight stands for both, from this site.
-                    out_mev, copies, cosine = ELECTRON_MEV, 2, 2 * fraction(bits) - 1
-                    shared_mev = mev - 2 * ELECTRON_MEV
-                    charged_mev = shared_mev * fraction(random_bits(site_key, 3))
+                    out, out_mev, heading, charged_mev = _pair(tables, direction, mev, event_key)
                 else:
-                    out_mev, copies = _compton_mev(mev, random_bits(site_key, 3)), 1
-                    cosine = 1 + ELECTRON_MEV / mev - ELECTRON_MEV / out_mev
-                    shared_mev = charged_mev = mev - out_mev
-                sine = math.sqrt(max(1 - cosine * cosine, 0.0))
-                out = deflected(direction, cosine, sine, tables.azimuth, bits)
-                heading = direction if is_pair else _recoil(direction, mev, out, out_mev)
-
+                    out, out_mev, heading, charged_mev = _compton(tables, direction, mev, event_key)
+                # One annihilation photon of double weight, from this site, stands for both.
+                copies = 2 if is_pair else 1
                 axis, spare = field_axis, stack[waiting:-2]
                 for particle in range(copies):
                     particle_key = random_bits(site_key, 4 + particle)
@@ -134,7 +133,7 @@ def transport(
                             voxels, tables, energy_tally, image,
                             spare, site[image], particle_key, axis, tesla,
                         )  # fmt: skip
-                    charged_mev, axis = shared_mev - charged_mev, scaled(axis, -1.0)
+                    charged_mev, axis = mev - 2 * out_mev - charged_mev, scaled(axis, -1.0)
 
                 lightest = _usual_weight(out_mev) / copies
                 wanted = out_mev > MIN_MEV and _survives(site, lightest, random_bits(site_key, 6))
@@ -235,7 +234,21 @@ def _compton_mev(mev: float, key: int) -> float:
 
 
 @helper
-def _recoil(direction: Vector, mev: float, out: Vector, out_mev: float) -> Vector:
-    """Return the direction of the momentum that the photon lost."""
+def _compton(tables: Tables, direction: Vector, mev: float, key: int) -> Products:
+    out_mev = _compton_mev(mev, key)
+    out = _turned(tables, direction, 1 + ELECTRON_MEV / mev - ELECTRON_MEV / out_mev, key)
     x, y, z = along(scaled(direction, mev), out, -out_mev)
-    return scaled((x, y, z), 1 / math.sqrt(x * x + y * y + z * z + 1e-30))
+    heading = scaled((x, y, z), 1 / math.sqrt(x * x + y * y + z * z + 1e-30))
+    return out, out_mev, heading, mev - out_mev
+
+
+@helper
+def _pair(tables: Tables, direction: Vector, mev: float, key: int) -> Products:
+    out = _turned(tables, direction, 2 * fraction(random_bits(key, 0)) - 1, key)
+    return out, ELECTRON_MEV, direction, (mev - 2 * ELECTRON_MEV) * fraction(random_bits(key, 1))
+
+
+@helper
+def _turned(tables: Tables, direction: Vector, cosine: float, bits: int) -> Vector:
+    sine = math.sqrt(max(1 - cosine * cosine, 0.0))
+    return deflected(direction, cosine, sine, tables.azimuth, bits)

@@ -141,7 +141,7 @@ def _continuous_loss(mev: Floats) -> Floats:
     """Return the stopping power without the knock-on electrons that are followed."""
     knock_on = KNOCK_ON_MEV_PER_MM * np.log(np.maximum(mev / (2 * KNOCK_ON_MEV), 1))
     total = coefficients("collision", mev) + coefficients("radiative", mev)
-    return total * (1 - knock_on / total[WATER])
+    return np.asarray(total * (1 - knock_on / total[WATER]))
 
 
 def _electron_rows(all_mev: Floats, all_range_mm: Floats, range_mm: Floats) -> Floats:

@@ -17,13 +17,13 @@ def smoothed(dose: Array, regions: Array, *, sigma_mm: float, spacing_mm: Floats
     for axis, step_mm in zip((-3, -2, -1), spacing_mm, strict=True):
         variance = (sigma_mm / step_mm) ** 2
         passes = math.ceil(2 * variance - 1e-6)
-        trailing = (slice(None),) * (-1 - axis)
-        before, after = (..., slice(-1), *trailing), (..., slice(1, None), *trailing)
-        joined = regions[before] == regions[after]
+        lines = result.swapaxes(axis, -1)
+        before, after = lines[..., :-1], lines[..., 1:]
+        joined = (np.diff(regions, axis=axis) == 0).swapaxes(axis, -1)
         for _ in range(passes):
-            flow = result[after] - result[before]
+            flow = after - before
             flow *= joined
             flow *= variance / (2 * passes)
-            result[before] += flow
-            result[after] -= flow
+            before += flow
+            after -= flow
     return result

@@ -25,7 +25,7 @@ from synthct.io.images import ImageSource, read_scan
 from synthct.rasterise import coverage, rasterise
 from synthct.resample import resample
 
-_NOTABLE_SHARE_OUTSIDE = 0.005
+_NOTABLE_SHARE_OUTSIDE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +102,10 @@ def matter_of(scan: Scan, curve: DensityCurve, settings: DoseSettings) -> Matter
     density = scan.volume.with_array(curve.density(scan.volume.array))
     if settings.whole_image:
         return Matter(density, density.with_array(np.ones(scan.grid.shape, bool)), scan.grid)
-    body = body_mask(scan, modality="CT")
     solid = density.array >= GAS_BELOW_DENSITY
-    outside = 1 - density.array.sum(where=solid & body.array) / density.array.sum(where=solid)
+    body = density.with_array(_with_layers(body_mask(scan, modality="CT").array, solid))
+    mass = density.array.sum(where=solid, dtype=float)
+    outside = 1 - density.array.sum(where=solid & body.array, dtype=float) / mass
     note = f"{outside:.0%} of the mass in {scan.name} lies outside the body and counts as air."
     density.array[~body.array] = AIR_DENSITY
     box = bounding_box(body.array, margin=(1, 1, 1))
@@ -143,6 +144,17 @@ def on_dose_grid(
     box = bounding_box(body | (densities[0] >= GAS_BELOW_DENSITY), margin=(2, 2, 2))
     cropped = [Volume(density, grid).crop(box) for density in densities]
     return Patient(cropped, body[box], covered[box], overridden[box], notes)
+
+
+def _with_layers(body: Array, solid: Array) -> Array:
+    """Add matter that lies between parts of the body, such as a phantom's slab of lung."""
+    box = bounding_box(body)
+    outline = body[box].copy()
+    for axis in range(3):
+        after_first = np.logical_or.accumulate(outline, axis)
+        before_last = np.flip(np.logical_or.accumulate(np.flip(outline, axis), axis), axis)
+        body[box] |= after_first & before_last & solid[box]
+    return body
 
 
 def _overrides(
