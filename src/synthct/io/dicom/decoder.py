@@ -33,7 +33,9 @@ _FILLED_IN = re.compile(rb"Corrupt JPEG data: (?!\d extraneous)|Premature end")
 def decoded_planes(frames: Sequence[Frame]) -> Iterator[Array]:
     """Yield the stored values of frames in any transfer syntax."""
     command = [sys.executable, "-P", "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+    same_modules = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=same_modules) as worker:
         try:
             with cast(IO[bytes], worker.stdin) as requests:
                 pickle.dump(list(frames), requests)
