@@ -18,6 +18,7 @@ class Provenance:
         settings: Every prediction setting that affects the voxels.
         kvp: The tube voltage of the CTs that define the HU scale.
         label: What the image is called in a planning system.
+        trained_on: Whether a model was trained or validated on this very scan; None if unknown.
     """
 
     method: str
@@ -27,3 +28,4 @@ class Provenance:
     kvp: float | None = None
     label: str = "sCT"
     version: str = __version__
+    trained_on: bool | None = None
