@@ -84,7 +84,7 @@ def compare_streams(ct, plan, target, centre_mm, histories):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", action="store_true")
-    parser.add_argument("--histories", type=int, default=2_000_000, help="per independent run")
+    parser.add_argument("--histories", type=int, default=1_500_000, help="per independent run")
     options = parser.parse_args()
     ct_folder = public_data("pelvic-ref-002") / "CT"
     plan = next(public_data("pps-plans").glob("pinnacle*/RTPLAN*"))

@@ -152,6 +152,16 @@ def test_inputs_that_do_not_belong_together_are_refused(sct, plan, named):
         check(CT, sct, plan)
 
 
+def test_work_that_would_never_finish_is_refused():
+    with pytest.raises(InputError, match="outside the beams"):
+        check(CT, CT, structures={"PTV": ball(CT, 8, (40, 0, 40))})
+    wide = Volume(
+        CT.array, Grid.from_axes(CT.grid.shape, spacing_mm=(20,) * 3, origin_mm=(-290,) * 3)
+    )
+    with pytest.raises(InputError, match="Raise --voxel-mm"):
+        check(wide, wide, settings=QUICK.changed(voxel_mm=1, whole_image=True))
+
+
 def test_calculate_follows_a_known_reg_and_writes_an_rtdose(cli, tmp_path):
     planning = as_dicom(CT, tmp_path / "planning")
     today = as_dicom(water_box("2.25.5"), tmp_path / "today")

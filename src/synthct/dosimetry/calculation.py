@@ -21,6 +21,7 @@ from synthct.dosimetry.smoothing import smoothed
 _FIRST_HISTORIES = 100_000
 _MOST_GROWTH, _LEAST_GROWTH = 12.0, 1.1
 _HIGH_DOSE = 0.5
+_LEAST_TARGET_DOSE = 0.1
 _STAGE = "Dose"
 
 
@@ -88,6 +89,8 @@ def calculate_doses(
     while True:
         run.simulation.run(wanted - run.simulation.histories, report)
         done = run.simulation.histories
+        if region is not None and expected == math.inf:
+            run.require_in_beams(region)
         noise = run.noise_percent(region)
         goals = (settings.noise_percent, settings.difference_noise_percent)
         shortfall = max(found / goal for found, goal in zip(noise, goals, strict=False)) ** 2
@@ -120,6 +123,18 @@ class _Run:
         tissue = np.moveaxis(self._density >= GAS_BELOW_DENSITY, -1, 0)
         return np.asarray(doses.clip(0, (doses * tissue).max(axis=(1, 2, 3), keepdims=True)))
 
+    def require_in_beams(self, region: Array) -> None:
+        """Refuse a target with so little dose that it would take hours to become quiet."""
+        solid = self._gas == 0
+        first, second = self.simulation.energy_mev[:2, ..., 0][:, solid] / self._density[solid, 0]
+        # The mean dose weighted by dose; with two independent groups, noise does not raise it.
+        usual = np.sum(first * second, dtype=float) / (first.sum(dtype=float) or math.inf)
+        if first[region[solid]].mean() < _LEAST_TARGET_DOSE * usual:
+            raise InputError(
+                "The target lies outside the beams. Check the plan's isocentre, or choose "
+                "another structure with --target."
+            )
+
     def noise_percent(self, region: Array | None) -> list[float]:
         """Return the noise of the first dose and, with two images, of the difference."""
         solid = self._gas == 0
@@ -132,7 +147,7 @@ class _Run:
         groups = self._gy(self.simulation.energy_mev[:, *box], box)[..., region[box]]
         if not groups[0].any():
             raise InputError(
-                "The beams give no dose to the target or the body. "
+                "The beams give no dose to the body. "
                 "Check that the plan belongs to this image, and its isocentre."
             )
         mean_gy = groups[0].mean(dtype=float)

@@ -93,7 +93,8 @@ class Simulation:
     def _tally(self, histories: int, seed: np.random.SeedSequence) -> Array:
         random = np.random.default_rng(seed)
         tally = np.zeros(self._voxels.density.shape, np.float32)
-        stacks = np.empty((_STACK_ROWS, WEIGHTS + tally.shape[1])), np.empty(_STACK_ROWS, np.int64)
+        images = self.energy_mev.shape[-1]
+        stacks = np.empty((_STACK_ROWS, WEIGHTS + images)), np.empty(_STACK_ROWS, np.int64)
         for part in spans(histories, most=_HISTORIES_PER_DRAW):
             for photons in self._source(part.stop - part.start, random):
                 start_mm = photons.position_mm - self._corner_mm

@@ -38,7 +38,7 @@ class Mode(Settings):
     """
 
     energy_mv: PositiveFloat
-    fluence: str
+    fluence: str = Field(pattern=r"^[A-Za-z0-9_ -]+$")
     gy_per_mu: float = Field(gt=0.001, lt=0.1)
     spectrum: Curve
     profile: Curve

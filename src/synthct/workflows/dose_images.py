@@ -1,5 +1,6 @@
 """From CT images to the densities that the dose engine sees."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,7 @@ from synthct.rasterise import coverage, rasterise
 from synthct.resample import resample
 
 _NOTABLE_SHARE_OUTSIDE = 0.02
+_MOST_DOSE_VOXELS = 150_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,11 @@ def on_dose_grid(
 ) -> Patient:
     """Average images in one frame onto an axial grid within the first, and apply overrides."""
     grid = images[0].extent.enclosing(settings.voxel_mm, directions=AXIAL_DIRECTIONS)
+    if math.prod(grid.shape) > _MOST_DOSE_VOXELS:
+        raise InputError(
+            f"The dose grid would have {grid}; the limit is {_MOST_DOSE_VOXELS:,} voxels. "
+            "Raise --voxel-mm, or crop the CT."
+        )
     densities = [
         np.array(resample(image.density, grid, fill=AIR_DENSITY, average=True).array)
         for image in images
