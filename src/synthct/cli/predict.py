@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -31,6 +31,13 @@ def predict(
     *,
     output: Output,
     model: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    planning_ct: Path | None = None,
+    registration: Path | None = None,
+    frame: Literal["source", "planning"] = "source",
+    structures: Path | None = None,
+    couch: bool = False,
+    export_registration: Path | None = None,
+    modality: Literal["MR", "CBCT"] | None = None,
     mask: Path | None = None,
     series: str | None = None,
     region: str | None = None,
@@ -55,6 +62,14 @@ def predict(
         source: A scan, a patient's folder, or a folder or CSV of cases.
         output: An image file; or a folder, which gets the input's format.
         model: A model's folder or name, or a folder of models. Several make an ensemble.
+        planning_ct: The patient's CT, or `own` for each case's. Alone, it is brought up to date
+            from the scan; with a model, it fills in what the scan does not show.
+        registration: The treatment's REG, which links the scan to the planning CT.
+        frame: `planning` puts the sCT where the patient lay relative to the plan.
+        structures: The planning CT's, to carry onto the sCT.
+        couch: Keep the planning CT's couch.
+        export_registration: A folder for the deformation field and the rigid REG.
+        modality: That of the scan, where neither its header nor a model says.
         mask: Air is written outside it. By default the case's mask, or the scan's own body.
         series: Which DICOM series to read, as `synthct inspect` lists them.
         region: Picks among models trained per region.
@@ -77,6 +92,13 @@ def predict(
             source,
             output,
             model=model,
+            planning_ct=planning_ct,
+            registration=registration,
+            frame=frame,
+            structures=structures,
+            couch=couch,
+            export_registration=export_registration,
+            modality=modality,
             mask=mask,
             series=series,
             region=region,

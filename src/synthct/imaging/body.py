@@ -26,9 +26,8 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     Raises:
         InputError: If the scan shows no body.
     """
-    channels = [axial(channel) for channel in scan.channels.values()]
-    grid = channels[0].grid
-    values = sum((c.array.astype(np.float32) for c in channels[1:]), start=channels[0].array)
+    image = axial(combined(scan))
+    values, grid = image.array, image.grid
     factors = np.maximum(np.round(_BLOCK_MM / grid.spacing_mm[1:]), 1).astype(int)
     block_mm = grid.spacing_mm * [1, *factors]
     blocks = np.stack([_pooled(plane, factors) for plane in values])
@@ -36,6 +35,7 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
         raise InputError(f"{scan.name} has NaN or infinite voxels. Export it again.")
     known = field_of_view(scan, modality=modality) if modality == "CBCT" else scan.field_of_view
     measured = None if known is None else axial(known).array
+    seen = True if measured is None else measured[:, :: factors[0], :: factors[1]]
 
     if modality == "MR":
         if factors.prod() < 4:
@@ -46,14 +46,13 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     else:
         air, water = (AIR_HU, 0.0) if modality == "CT" else grey_scale(blocks)
         density = (blocks - air) / max(water - air, 1e-12)
-        gains = np.array([_gain(plane) if modality == "CBCT" else 1 for plane in density])
-        tissue = _without_couch(density / gains.astype(np.float32)[:, None, None], block_mm)
-        limits = (np.float32(air + _SOLID * gain * (water - air)) for gain in gains)
+        least = np.full(len(blocks), _SOLID) if modality == "CT" else _least_solid(density, seen)
+        tissue = _without_couch(density, density > least[:, None, None], block_mm)
+        limits = (np.float32(air + level * (water - air)) for level in least)
     if not tissue.any():
         raise InputError(
             f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."
         )
-    seen = True if measured is None else measured[:, :: factors[0], :: factors[1]]
     body = ~_outside(~tissue, seen, block_mm)
 
     result = np.empty(grid.shape, bool)
@@ -62,6 +61,12 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     if measured is not None:
         result &= measured
     return on_axes_of(Volume(result, grid), scan.grid)
+
+
+def combined(scan: Scan) -> Volume:
+    """Return the sum of the channels, so that a Dixon scan shows both water and fat."""
+    first, *others = scan.channels.values()
+    return first.with_array(sum((c.array.astype(np.float32) for c in others), start=first.array))
 
 
 def grey_scale(values: Array) -> tuple[float, float]:
@@ -120,15 +125,17 @@ def _without_specks(tissue: Array, block_mm: Array) -> Array:
     return np.asarray(keep.take(labels))
 
 
-def _gain(density: Array) -> float:
-    """Return how dim a slice is; the cone's end slices are."""
-    tissue = density[density > 0.25]
-    return float(np.clip(np.percentile(tissue, 70), 0.55, 1.0)) if len(tissue) else 1.0
+def _least_solid(density: Array, seen: Array | bool) -> Array:
+    """Return a level for each slice of a CBCT. Shading can leave tissue little brighter than air."""
+    dark = density[::2][((density < _SOLID) & seen)[::2]]
+    above_haze = np.clip(float(np.median(dark)) + 0.2 if len(dark) else _SOLID, 0.2, _SOLID)
+    lit = (plane[plane > 0.25] for plane in density)  # The cone's end slices are dim.
+    dimmed = [_SOLID * np.percentile(tissue, 70) if len(tissue) else _SOLID for tissue in lit]
+    return np.asarray(np.clip(dimmed, 0.2, above_haze), dtype=np.float32)
 
 
-def _without_couch(density: Array, block_mm: Array) -> Array:
+def _without_couch(density: Array, solid: Array, block_mm: Array) -> Array:
     """Drop thin shells, and small parts that are not soft tissue or are the same in every slice."""
-    solid = density > _SOLID
     core = erode(solid, 2 if block_mm[1] < 3.5 else 1)
     labels, _ = ndimage.label(core)
     slices = np.count_nonzero(core.any(axis=(1, 2)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress
@@ -14,11 +14,14 @@ from synthct.core.results import NOT_IN_JSON
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import Check, Verdict, overall, reasons
 from synthct.core.volume import Volume
-from synthct.learning.hardware import Hardware
-from synthct.learning.store import Model
-from synthct.qa.prediction_checks import prediction_checks
-from synthct.synthesis.ensemble import Ensemble
-from synthct.synthesis.model_choice import models_for
+
+if TYPE_CHECKING:  # With a planning CT alone, torch is never loaded.
+    from synthct.core.structures import StructureSet
+    from synthct.learning.hardware import Hardware
+    from synthct.learning.store import Model
+    from synthct.resample import Warp
+    from synthct.synthesis.ensemble import Ensemble
+    from synthct.synthesis.planning_ct import Planning
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,9 @@ class Prediction:
         notes: What reading the scan repaired or left out.
         output: Where the sCT was written; None if it was not.
         sct: In HU, on the scan's grid. It is there even if the verdict is `fail`. A cohort's
-            results leave it out.
+            results leave it out. With a planning CT it covers the whole body.
+        warp: With a planning CT: from points of the scan to points of that CT.
+        structures: The planning structures on the sCT, if any were given.
     """
 
     verdict: Verdict
@@ -40,17 +45,22 @@ class Prediction:
     notes: Sequence[str]
     output: Path | None = None
     sct: Volume | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    warp: Warp | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    structures: StructureSet | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
 
     def without_images(self) -> Prediction:
-        return replace(self, sct=None)
+        return replace(self, sct=None, warp=None, structures=None)
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Loaded models and the options that hold for every scan. See `Ensemble`."""
+    """Loaded models and the options that hold for every scan. See `Ensemble`.
 
-    models: Sequence[Model]
-    hardware: Hardware
+    With no models, every prediction needs a planning CT.
+    """
+
+    models: Sequence[Model] = ()
+    hardware: Hardware | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     mirror: bool = False
     seed: int = 0
@@ -63,23 +73,54 @@ class Predictor:
 
     def ensemble(self, *, modality: Modality | None, region: str | None) -> Ensemble:
         """Return the models for such a scan, or refuse it."""
+        from synthct.learning.hardware import Hardware
+        from synthct.synthesis.ensemble import Ensemble
+        from synthct.synthesis.model_choice import models_for
+
         models = models_for(self.models, modality=modality, region=region)
-        ensemble = Ensemble(models, self.hardware, self.settings, self.mirror, self.seed)
+        ensemble = Ensemble(
+            models, self.hardware or Hardware.pick(), self.settings, self.mirror, self.seed
+        )
         for model in models:
             ensemble.method_settings(model)
         return ensemble
 
     def predict(
-        self, scan: Scan, *, mask: Volume | None, region: str | None, progress: Progress
+        self,
+        scan: Scan,
+        *,
+        mask: Volume | None,
+        region: str | None,
+        progress: Progress,
+        planning: Planning | None = None,
     ) -> Prediction:
         """Return the sCT of a scan, whatever its verdict."""
+        if planning is None:
+            return self._by_models(scan, mask, region, progress, filled_in=False)
+        if not self.models:
+            return _with_planning_ct(scan, planning, None, progress)
+        first = self._by_models(scan, mask, region, progress, filled_in=True)
+        known = replace(scan.acquisition, modality=self.modality or scan.acquisition.modality)
+        return _with_planning_ct(replace(scan, acquisition=known), planning, first, progress)
+
+    def _by_models(
+        self,
+        scan: Scan,
+        mask: Volume | None,
+        region: str | None,
+        progress: Progress,
+        *,
+        filled_in: bool,
+    ) -> Prediction:
+        from synthct.qa.prediction_checks import prediction_checks
+
         try:
             ensemble = self.ensemble(modality=scan.acquisition.modality, region=region)
         except InputError as error:
             raise InputError(f"{scan.name}: {error}") from error
         synthesis = ensemble.synthesise(scan, mask=mask, progress=progress)
         card = ensemble.models[0].card
-        checks = prediction_checks(synthesis, card)
+        checks = prediction_checks(synthesis, card, filled_in=filled_in)
         provenance = Provenance(
             method="+".join(dict.fromkeys(model.card.recipe.method for model in ensemble.models)),
             verdict=overall(checks),
@@ -90,3 +131,42 @@ class Predictor:
         return Prediction(
             provenance.verdict, reasons(checks), checks, provenance, scan.notes, sct=synthesis.sct
         )
+
+
+def _with_planning_ct(
+    scan: Scan, planning: Planning, first: Prediction | None, progress: Progress
+) -> Prediction:
+    """Correct the scan against the planning CT, or complete a model's `first` result from it."""
+    from synthct.synthesis.planning_ct import adapt_planning_ct
+
+    modality = _source_modality(scan)
+    adapted = adapt_planning_ct(
+        scan, planning, modality=modality, model_sct=first and first.sct, progress=progress
+    )
+    checks = [*(first.checks if first else ()), *adapted.checks]
+    settings = {"modality": modality, "frame": planning.frame, "couch": planning.couch}
+    provenance = Provenance(
+        method=f"{first.provenance.method}+planning-ct" if first else "planning-ct",
+        verdict=overall(checks),
+        model_checksums=first.provenance.model_checksums if first else (),
+        settings={**(first.provenance.settings if first else {}), **settings},
+        kvp=planning.ct.acquisition.kvp,
+    )
+    structures = adapted.structures
+    return Prediction(
+        provenance.verdict,
+        reasons(checks),
+        checks,
+        provenance,
+        (*scan.notes, *planning.ct.notes, *(structures.notes if structures else ())),
+        sct=adapted.sct,
+        warp=adapted.registration.warp,
+        structures=structures,
+    )
+
+
+def _source_modality(scan: Scan) -> Literal["MR", "CBCT"]:
+    """A CBCT's header often says CT. Where there is no header, only a CBCT is far below zero."""
+    if scan.acquisition.modality is not None:
+        return "MR" if scan.acquisition.modality == "MR" else "CBCT"
+    return "CBCT" if next(iter(scan.channels.values())).array.min() < -500 else "MR"

@@ -1,0 +1,107 @@
+"""What the planning-CT route refuses, and what it asks to have looked at."""
+
+import numpy as np
+
+from synthct.core.errors import InputError
+from synthct.core.grid import Floats, transform_points
+from synthct.core.scan import Identity, Scan
+from synthct.core.structures import name_key
+from synthct.core.verdict import Check
+from synthct.core.volume import Array
+from synthct.imaging.registration import Registration
+from synthct.synthesis.planning_ct.views import Views
+
+_LARGEST_SET_UP_ERROR_MM = 10.0
+_LARGEST_OVERRIDDEN_SHARE = 0.08
+
+
+def require_same_patient(scan: Scan, other: Identity | None, *, name: str) -> Check:
+    """Refuse a planning CT or structure set whose header names someone else."""
+    if scan.identity is None or other is None:
+        return Check("patient", "not checked", f"{scan.name} or {name} does not name a patient.")
+    for label, first, second in (
+        ("patient ID", scan.identity.patient_id, other.patient_id),
+        ("birth date", scan.identity.birth_date, other.birth_date),
+    ):
+        if first and second and first != second:
+            raise InputError(
+                f"{name} is of another patient: its {label} is '{second}', and that of "
+                f"{scan.name} is '{first}'. Give this patient's own."
+            )
+    if scan.identity.patient_id and other.patient_id:
+        return Check("patient", "pass", "The patient IDs agree.")
+    names = [
+        name_key(identity.patient_name.replace("^", "")) for identity in (scan.identity, other)
+    ]
+    if all(names) and names[0] != names[1]:
+        raise InputError(
+            f"{name} is of another patient: it names '{other.patient_name}', and {scan.name} "
+            f"names '{scan.identity.patient_name}'. Give this patient's own."
+        )
+    return Check("patient", "not checked", f"{scan.name} or {name} has no patient ID.")
+
+
+def require_planning_ct(ct: Scan) -> None:
+    """Refuse an image that cannot define the HU scale."""
+    if ct.acquisition.modality in ("MR", "CBCT") or ct.acquisition.is_synthetic:
+        kind = "a synthetic CT" if ct.acquisition.is_synthetic else ct.acquisition.modality
+        raise InputError(f"{ct.name} is {kind}, not a planning CT. Were the two inputs swapped?")
+    sample = ct.volume.array[:, ::4, ::4]
+    if sample.min() >= 0 or not ((sample > -200) & (sample < 200)).any():
+        raise InputError(
+            f"{ct.name} is not in HU: its values run from {sample.min():g} to {sample.max():g}. "
+            "Give a CT in which air is -1000 and water 0."
+        )
+
+
+def require_overlap(registration: Registration, scan: Scan, ct: Scan, *, stored: bool) -> None:
+    """Refuse scans that have too little in common after alignment."""
+    overlap = registration.checks[0]
+    if overlap.status == "fail":
+        raise InputError(
+            f"{scan.name} and {ct.name} do not overlap. {overlap.message} Check that they show the "
+            f"same part of the same patient{', and check the registration' if stored else ''}."
+        )
+
+
+def set_up_check(stored: Floats, found: Floats, centre_mm: Floats) -> Check:
+    """Compare a stored registration with the images' own best match."""
+    apart = transform_points(stored, centre_mm) - transform_points(found, centre_mm)
+    apart_mm = float(np.linalg.norm(apart))
+    return Check(
+        "stored registration",
+        "pass" if apart_mm <= _LARGEST_SET_UP_ERROR_MM else "review",
+        f"The stored registration is {apart_mm:.1f} mm from the best rigid match of the images.",
+    )
+
+
+def coverage_check(views: Views) -> Check:
+    """Find slices whose body is cut off and for which the planning CT has nothing either."""
+    beyond = views.prior_body & ~views.prior_known & ~views.measured
+    share = beyond.sum(axis=(1, 2)) / np.maximum(views.prior_body.sum(axis=(1, 2)), 1)
+    slices = np.count_nonzero((share > 0.05) & (views.body & views.measured).any(axis=(1, 2)))
+    if slices * views.grid.spacing_mm[0] <= 10:
+        return Check("coverage", "pass", "The planning CT covers what today's scan does not.")
+    x, y, z = map(float, views.grid.points_mm(np.argwhere(beyond).mean(axis=0)))
+    message = (
+        f"On {slices} slices neither scan shows the whole body; there the planning CT's edge is "
+        "repeated. Do not calculate dose through that region."
+    )
+    return Check("coverage", "review", message, (x, y, z))
+
+
+def change_check(views: Views, hu: Array, body: Array) -> Check:
+    """Report how much gas and outline have changed; a great deal suggests a fault."""
+    compared = views.measured & views.prior_known
+    before, after = views.prior_body & (views.prior > -400), body & (hu > -400)
+    lost, gained = (
+        np.count_nonzero(part & compared) for part in (before & ~after, after & ~before)
+    )
+    share = (lost + gained) / max(np.count_nonzero(before & compared), 1)
+    to_cm3 = views.grid.voxel_volume_mm3 / 1000
+    return Check(
+        "changed anatomy",
+        "pass" if share <= _LARGEST_OVERRIDDEN_SHARE else "review",
+        f"Beyond the deformation, {lost * to_cm3:.0f} cm3 of tissue became gas or air, and "
+        f"{gained * to_cm3:.0f} cm3 the reverse: {share:.1%} of the body in view.",
+    )

@@ -1,0 +1,60 @@
+"""Carry the planning structures onto a synthetic CT."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from synthct.core.grid import Floats, Grid, bounding_box, transform_points
+from synthct.core.structures import Structure, StructureSet, name_key
+from synthct.core.volume import Volume
+from synthct.rasterise import sample_mask
+from synthct.resample import Warp, resample
+from synthct.synthesis.planning_ct.layout import spanning
+
+_RIGID_KINDS = ("GTV", "CTV", "ITV", "PTV", "SUPPORT", "FIXATION")
+_TARGET_NAME = re.compile(r"[GCIP]TV", re.IGNORECASE)
+_OUTLINE_NAMES = ("body", "external", "outline", "patient")
+
+
+def carry_structures(
+    structures: StructureSet, *, body: Volume, warp: Warp, rigid: Floats
+) -> StructureSet:
+    """Return masks on the lattice of `body`: targets moved rigidly, organs deformed, a new outline.
+
+    Args:
+        structures: In the planning CT's frame.
+        body: Today's outline.
+        warp: From the points of `body` to the planning CT's.
+        rigid: Likewise, for targets, whose shape and margins must not change.
+    """
+    outlines = [s for s in structures.structures if _is_outline(s)] or [Structure("External", body)]
+    carried = [replace(outline, region=body, kind="EXTERNAL") for outline in outlines[:1]]
+    notes = list(structures.notes)
+    for structure in structures.structures:
+        if structure is outlines[0]:
+            continue
+        mask = sample_mask(structure, step_mm=body.grid.spacing_mm / 2)
+        is_rigid = structure.kind in _RIGID_KINDS or _TARGET_NAME.search(structure.name)
+        moved = _carried(mask, body.grid, Warp(rigid) if is_rigid else warp)
+        if moved is None:
+            notes.append(f"'{structure.name}' has no voxel in the synthetic CT and was left out.")
+        else:
+            carried.append(replace(structure, region=moved))
+    return replace(structures, structures=tuple(carried), notes=tuple(notes))
+
+
+def _is_outline(structure: Structure) -> bool:
+    return structure.kind == "EXTERNAL" or name_key(structure.name) in _OUTLINE_NAMES
+
+
+def _carried(mask: Volume, grid: Grid, warp: Warp) -> Volume | None:
+    reach_mm = 0.0 if warp.displacement_mm is None else float(np.abs(warp.displacement_mm).max())
+    corners = transform_points(np.linalg.inv(warp.matrix), mask.grid.corners_mm())
+    around = spanning(grid, np.concatenate([corners - reach_mm - 2, corners + reach_mm + 2]))
+    first = np.round(grid.indices(around.origin_mm)).astype(int)
+    starts, stops = np.maximum(first, 0), np.minimum(first + around.shape, grid.shape)
+    if (starts >= stops).any():
+        return None
+    moved = resample(mask, grid.crop(tuple(map(slice, starts, stops))), fill=False, warp=warp)
+    return moved.crop(bounding_box(moved.array)) if moved.array.any() else None
