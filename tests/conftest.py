@@ -10,6 +10,8 @@ from hypothesis import settings
 
 from synthct.cli.app import run
 
+pytest_plugins = ["tiny_models"]
+
 IN_CI = bool(os.environ.get("CI"))
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
