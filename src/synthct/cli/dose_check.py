@@ -102,14 +102,15 @@ def check(
 def _roles(inputs: Sequence[Path], *, has_plan: bool) -> tuple[Path | None, ...]:
     """Return the CT (or the cohort), the sCT and the plan."""
     from synthct.io.cases import is_cohort
+    from synthct.io.images import has_image_suffix
 
     if len(inputs) == 1 and is_cohort(inputs[0]):
         return inputs[0], None, None
     given: list[Path | None] = [*inputs] if has_plan else [*inputs, None]
-    if len(given) not in (2, 3):
+    if len(given) not in (2, 3) or (has_plan and has_image_suffix(inputs[-1])):
         raise InputError(
             "Pass CT SCT PLAN, or SCT PLAN if there is no CT, or one list of cases. "
-            "With --arc, leave out PLAN."
+            "With no plan, pass --arc STRUCTURE."
         )
     return (None, *given)[-3:]
 
