@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -70,6 +70,10 @@ class Learner:
         augmentation = self.recipe.augmentation
         batches = [b._replace(source=vary_intensity(b.source, augmentation)) for b in batches]
         losses = {name: self._update(name, batches, rate) for name in self.objectives}
+        if self.fabric.world_size > 1:
+            # Each process has moved the statistics of any batch norm towards its own batch.
+            for statistic in filter(torch.is_floating_point, self.method.network.buffers()):
+                statistic.copy_(cast(Tensor, self.fabric.all_reduce(statistic)))
         torch._foreach_lerp_(*self._weights, averaging_weight)
         return losses[SYNTHESIS] + 0 * sum(losses.values())
 

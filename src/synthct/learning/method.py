@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from synthct.core.progress import Progress
-from synthct.core.recipe import Augmentation
+from synthct.core.recipe import Augmentation, Recipe
 from synthct.core.settings import Settings, SettingsT
 from synthct.learning.pairs import Pair
 from synthct.learning.samples import Sample
@@ -70,6 +70,11 @@ class Method(ABC, Generic[SettingsT]):
     @property
     def device(self) -> torch.device:
         return next(self.networks.parameters()).device
+
+    @classmethod
+    def recipe_problem(cls, recipe: Recipe, settings: SettingsT) -> str | None:
+        """Say what in the recipe's other tables this method cannot work with, if anything."""
+        return None
 
     @abstractmethod
     def build_networks(self, channels: int) -> dict[str, nn.Module]:

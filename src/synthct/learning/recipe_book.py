@@ -12,7 +12,7 @@ import tomli_w
 from synthct.core.errors import InputError
 from synthct.core.recipe import Recipe
 from synthct.core.settings import parse_settings, read_toml, suggestion
-from synthct.learning.methods import checked_settings
+from synthct.learning.methods import METHODS, checked_settings
 
 DEFAULT_RECIPE = "patch-flow"
 _BUNDLED = Path(__file__).parent / "recipes"
@@ -51,6 +51,8 @@ def load_recipe(
     if not any(getattr(recipe.training, limit) for limit in _LIMITS):
         raise InputError(f"{name} never ends. Set training.minutes or training.steps.")
     settings = checked_settings(recipe.method, recipe.settings, name=f"{name}, [settings]")
+    if problem := METHODS[recipe.method].recipe_problem(recipe, settings):
+        raise InputError(f"{name}: {problem}")
     return recipe.changed(settings=settings.model_dump(mode="json"))
 
 

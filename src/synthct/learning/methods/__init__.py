@@ -7,10 +7,14 @@ from synthct.core.errors import InputError
 from synthct.core.recipe import Recipe
 from synthct.core.settings import Settings, parse_settings, suggestion
 from synthct.learning.method import Method
+from synthct.learning.methods.multiplanar_gan import MultiplanarGan
 from synthct.learning.methods.patch_flow import PatchFlow
+from synthct.learning.methods.volume_flow import VolumeFlow
 
 METHODS: dict[str, type[Method[Any]]] = {
     "patch-flow": PatchFlow,
+    "volume-flow": VolumeFlow,
+    "multiplanar-gan": MultiplanarGan,
 }
 
 
