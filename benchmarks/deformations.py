@@ -23,11 +23,13 @@ def known_deformation(grid, seed, *, peak_mm=15.0):
     return Warp(np.eye(4), field.astype(np.float32), coarse)
 
 
-def mean_error_mm(found, known, mask):
+def mean_error_mm(found, known, mask, *, expected=None):
     """Return how far `found`, from the original to its deformed copy, is from undoing `known`."""
     points = mask.grid.points_mm(np.argwhere(mask.array)[::20])
     back = known.source_points_mm(found.source_points_mm(points))
-    return float(np.linalg.norm(back - points, axis=1).mean())
+    return float(
+        np.linalg.norm(back - (expected or Warp()).source_points_mm(points), axis=1).mean()
+    )
 
 
 def default_elastix(fixed, moving):

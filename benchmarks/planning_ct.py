@@ -1,6 +1,7 @@
-"""The planning-CT route: `python benchmarks/planning_ct.py [pancreas] [simulated] [mr] [elastix]`."""
+"""The planning-CT route: `python benchmarks/planning_ct.py [pancreas elastix simulated mr]`."""
 
 import sys
+from functools import partial
 
 import numpy as np
 from common import WORK, machine, public_data, timed, timed_command
@@ -11,7 +12,7 @@ from synthct.core.scan import Scan
 from synthct.imaging.body import body_mask
 from synthct.imaging.cbct_simulation import simulate_cbct
 from synthct.io.images import read_volume
-from synthct.resample import resample
+from synthct.resample import Warp, resample
 from synthct.synthesis.planning_ct import Planning, adapt_planning_ct
 
 
@@ -82,20 +83,28 @@ def simulated(seeds=range(100, 106)):
 
 
 def mr():
-    """Deform each validation CT by up to 15 mm, and let the MR route undo it."""
-    rows = []
+    """Deform each validation CT by up to 15 mm, and let the MR route undo it.
+
+    The reference pairs are themselves only registered, so the last column gives the distance from
+    where the route puts the undeformed CT.
+    """
+    print("Case     Error (mm): before  after  Seconds  From own result (mm)")
+    rows, line = [], "{:8} {:18.1f} {:6.2f} {:8.1f} {:21.2f}"
     for seed, case in enumerate(sorted(public_data("sts-validation").glob("*/"))):
         image, ct, mask = (read_volume(case / f"{name}.mha") for name in ("mr", "ct", "mask"))
         known = known_deformation(ct.grid, seed)
-        planning = Planning(Scan.of(resample(ct, ct.grid, fill=None, warp=known)))
-        result, seconds = timed(
-            lambda: adapt_planning_ct(Scan.of(image), planning, modality="MR")  # noqa: B023
-        )
+        deformed = resample(ct, ct.grid, fill=None, warp=known)
+        found, seconds = timed(partial(mr_warp, image, deformed))
         inside = mask.with_array(mask.array > 0)
-        before = mean_error_mm(known_deformation(ct.grid, seed, peak_mm=0), known, inside)
-        rows.append((before, mean_error_mm(result.registration.warp, known, inside), seconds))
-        print(case.name, "{:.1f} mm before, {:.2f} mm after, {:.1f} s".format(*rows[-1]))
-    print("Mean", "{:.1f} mm before, {:.2f} mm after, {:.1f} s".format(*np.mean(rows, axis=0)))
+        errors = [mean_error_mm(warp, known, inside) for warp in (Warp(), found)]
+        own = mean_error_mm(found, known, inside, expected=mr_warp(image, ct))
+        rows.append((*errors, seconds, own))
+        print(line.format(case.name, *rows[-1]))
+    print(line.format("Mean", *np.mean(rows, axis=0)))
+
+
+def mr_warp(image, ct):
+    return adapt_planning_ct(Scan.of(image), Planning(Scan.of(ct)), modality="MR").registration.warp
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
         density = (blocks - air) / max(water - air, 1e-12)
         least = np.full(len(blocks), _SOLID) if modality == "CT" else _least_solid(density, seen)
         tissue = _without_couch(density, density > least[:, None, None], block_mm)
-        limits = (np.float32(air + level * (water - air)) for level in least)
+        limits = (np.asarray(air + level * (water - air), np.float32) for level in least)
     if not tissue.any():
         raise InputError(
             f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."
@@ -126,7 +126,7 @@ def _without_specks(tissue: Array, block_mm: Array) -> Array:
 
 
 def _least_solid(density: Array, seen: Array | bool) -> Array:
-    """Return a level for each slice of a CBCT. Shading can leave tissue little brighter than air."""
+    """Return a level for each slice of a CBCT. Shading can make tissue almost as dark as air."""
     dark = density[::2][((density < _SOLID) & seen)[::2]]
     above_haze = np.clip(float(np.median(dark)) + 0.2 if len(dark) else _SOLID, 0.2, _SOLID)
     lit = (plane[plane > 0.25] for plane in density)  # The cone's end slices are dim.

@@ -44,4 +44,4 @@ def fill_holes(mask: Array) -> Array:
     filled = np.ones(count + 1, bool)
     filled[labels[:, [0, -1]]] = filled[labels[:, :, [0, -1]]] = False
     filled[0] = True
-    return filled.take(labels)
+    return np.asarray(filled.take(labels))

@@ -70,7 +70,7 @@ def pelvis_phantom(
     shape = np.maximum(np.round(np.divide(extent_mm, spacing_mm)), 1).astype(int)
     origin = (-(shape - 1) / 2 * spacing_mm)[::-1]
     grid = Grid.from_axes(
-        shape, spacing_mm=spacing_mm, origin_mm=origin, frame_uid=f"2.25.{10**30 + seed}"
+        shape.tolist(), spacing_mm=spacing_mm, origin_mm=origin, frame_uid=f"2.25.{10**30 + seed}"
     )
     rng = np.random.default_rng(seed)
     canvas = _Canvas(grid, build=rng.uniform(0.9, 1.06, 3))
@@ -110,7 +110,7 @@ class _Canvas:
 
     def paint(self, tissue: Sequence[float] | None, centre: ArrayLike, radii: ArrayLike) -> Array:
         """Paint an ellipsoid, given by (x, y, z), unless `tissue` is None. Return its mask."""
-        centre_mm, radii_mm = centre * self.build, radii * self.build
+        centre_mm, radii_mm = np.multiply(centre, self.build), np.multiply(radii, self.build)
         spans = [
             slice(*np.searchsorted(axis, [at - reach, at + reach]))
             for axis, at, reach in zip(
@@ -154,7 +154,10 @@ def _paint_trunk(canvas: _Canvas, rng: np.random.Generator) -> Array:
 def _paint_bones(canvas: _Canvas, rng: np.random.Generator) -> dict[str, Array]:
     cortex = rng.uniform(3.5, 5.0)
     hip = rng.uniform(84, 92)
-    bones = [((0, 72, 40), (30, 13, 55)), ((0, -66, -22), (30, 10, 16))]
+    bones: list[tuple[ArrayLike, ArrayLike]] = [
+        ((0, 72, 40), (30, 13, 55)),
+        ((0, -66, -22), (30, 10, 16)),
+    ]
     for side in (-1, 1):
         bones += [
             ((side * (hip + 24), 8, -72), (16, 16, 62)),

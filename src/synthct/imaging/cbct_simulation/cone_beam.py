@@ -32,9 +32,10 @@ def project(attenuation: Array, axes_mm: tuple[Floats, ...], angles: Floats, at:
     """Return the line integrals through a volume whose voxel centres are at `axes_mm`."""
     result = np.zeros((len(angles), len(at.across_mm), len(at.along_mm)), np.float32)
     values = np.ascontiguousarray(attenuation, dtype=np.float32)
+    y, x, z = axes_mm
     thread_map(
         lambda part: _project(
-            result[part], values, *axes_mm, angles[part], at.across_mm, at.along_mm
+            result[part], values, y, x, z, angles[part], at.across_mm, at.along_mm
         ),
         spans(len(angles), most=16),
     )
@@ -111,7 +112,7 @@ def _project(
                 if hit:
                     scale = 1 + (depth + (_STEPS_PER_SEGMENT - 1) / 2 * step) / SOURCE_MM
                     first, stride = (along[0] * scale - z[0]) / dz, (along[1] - along[0]) / dz
-                    _add_stretched(result[view, pixel], line, first, stride * scale, step)
+                    _add_stretched(result[view, pixel], line, first, stride * scale, float(step))
                     line[:] = 0
             for k, v in enumerate(along):
                 result[view, pixel, k] *= math.sqrt(1 + (u * u + v * v) / SOURCE_MM**2)

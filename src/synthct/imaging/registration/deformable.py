@@ -1,7 +1,7 @@
 """Smooth deformation, as a sum of cosine waves.
 
 In that basis the bending and stretching energies are diagonal. So they also precondition the
-optimiser, which then needs a few dozen steps, and a finer level only adds shorter waves.
+optimiser, which then needs only dozens of steps, and a finer level only adds shorter waves.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def deform(levels: Sequence[Level], rigid: Floats, *, stiffness: float) -> Warp:
     box = levels[-1].grid.enclosing(min(_FIELD_STEP_MM, 2.5 * levels[-1].step_mm))
     margin = int(np.ceil(_MARGIN_MM / box.spacing_mm[0]))
     grid = Grid.from_axes(
-        np.add(box.shape, 2 * margin),
+        [size + 2 * margin for size in box.shape],
         spacing_mm=box.spacing_mm,
         origin_mm=box.points_mm([-margin] * 3),
         directions=box.directions,

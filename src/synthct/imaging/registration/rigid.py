@@ -66,7 +66,7 @@ def _search(level: Level) -> list[Floats]:
 
 
 def _search_bins(values: Array, sample: Array) -> Array:
-    return np.minimum(equalised(values, sample) * SEARCH_BINS, SEARCH_BINS - 1).astype(np.int8)
+    return np.asarray(np.minimum(equalised(values, sample) * SEARCH_BINS, SEARCH_BINS - 1), np.int8)
 
 
 def _score(level: Level, matrix: Floats) -> float:

@@ -18,7 +18,7 @@ _LARGEST_OVERRIDDEN_SHARE = 0.08
 def require_same_patient(scan: Scan, other: Identity | None, *, name: str) -> Check:
     """Refuse a planning CT or structure set whose header names someone else."""
     if scan.identity is None or other is None:
-        return Check("patient", "not checked", f"{scan.name} or {name} does not name a patient.")
+        return Check("patient", "not checked", "One of the scans does not name a patient.")
     for label, first, second in (
         ("patient ID", scan.identity.patient_id, other.patient_id),
         ("birth date", scan.identity.birth_date, other.birth_date),
@@ -38,13 +38,12 @@ def require_same_patient(scan: Scan, other: Identity | None, *, name: str) -> Ch
             f"{name} is of another patient: it names '{other.patient_name}', and {scan.name} "
             f"names '{scan.identity.patient_name}'. Give this patient's own."
         )
-    return Check("patient", "not checked", f"{scan.name} or {name} has no patient ID.")
+    return Check("patient", "not checked", "One of the scans has no patient ID.")
 
 
 def require_planning_ct(ct: Scan) -> None:
     """Refuse an image that cannot define the HU scale."""
-    if ct.acquisition.modality in ("MR", "CBCT") or ct.acquisition.is_synthetic:
-        kind = "a synthetic CT" if ct.acquisition.is_synthetic else ct.acquisition.modality
+    if (kind := ct.acquisition.modality) in ("MR", "CBCT"):
         raise InputError(f"{ct.name} is {kind}, not a planning CT. Were the two inputs swapped?")
     sample = ct.volume.array[:, ::4, ::4]
     if sample.min() >= 0 or not ((sample > -200) & (sample < 200)).any():

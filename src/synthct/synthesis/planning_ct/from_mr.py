@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from synthct.core.hounsfield import AIR_HU
+from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU
 from synthct.core.volume import Array, Volume
 from synthct.imaging.morphology import dilate, erode
 from synthct.synthesis.planning_ct.views import FAT_HU, Views, local_mean, ramp
@@ -25,15 +25,17 @@ def override_densities(views: Views) -> Array:
     pockets = erode(dark, views.voxels(2.5))
     pockets &= views.blur(dark, 2.5) > 0.7
     near = dilate(views.blur(pockets, 2.0) > 0.02, views.voxels(3)) & ~dense & inner
-    gas = near * ramp(signal, _TISSUE_SIGNAL, _GAS_SIGNAL) * (prior > -500)
+    gas = near * ramp(signal, 1 - _GAS_SIGNAL / 2, _GAS_SIGNAL) * (prior > -500)
     hu = prior + gas * (views.gas_hu() - prior)
 
     # The outermost voxels hold part air, on both scans.
     lit = (signal > _TISSUE_SIGNAL) & erode(views.body, views.voxels(2))
     was_gas = dilate(prior < -400, views.voxels(2)) & (prior < -150)
     hu = np.where(lit & was_gas, np.where(inner, _CONTENTS_HU, FAT_HU), hu).astype(np.float32)
-    # Where the coil's signal has faded, the MR cannot say that tissue is gone.
-    return np.where(reliable & ~dilate(views.body, 1), np.float32(AIR_HU), hu)
+    # Where the signal has faded, or even bone seems gone, the MR has missed the tissue.
+    gone = views.measured & ~dilate(views.body, 1)
+    missed = (gone & views.prior_body & (blurred > BONE_ABOVE_HU)).any(axis=(1, 2), keepdims=True)
+    return np.where(gone & reliable & ~missed, np.float32(AIR_HU), hu)
 
 
 def looks_like_density(views: Views) -> bool:

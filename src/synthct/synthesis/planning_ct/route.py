@@ -32,6 +32,7 @@ Frame: TypeAlias = Literal["source", "planning"]
 
 _STAGE = "Planning CT"
 _SEAM_SIGMA_MM = 2.0
+_MR_STIFFNESS = 3.0  # Across contrasts, tissue without features would slide.
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +170,7 @@ def _register(
         moving_field_of_view=None if plan.measured.array.all() else plan.measured,
         same_contrast=same_contrast,
         initial=initial,
+        stiffness=1.0 if same_contrast else _MR_STIFFNESS,
     )
     fitted = today.body.with_array(today.body.array & today.measured.array)
     return replace(registration, warp=fading(registration.warp, fitted))
