@@ -39,5 +39,5 @@ def tiny_prepared(tiny_cases, tmp_path_factory):
 def tiny_model(tiny_prepared, tmp_path_factory):
     """The folder of an MR model. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("trained") / "model"
-    synthct.train(tiny_prepared, folder, steps=250, changes=TINY_CHANGES)
+    synthct.train(tiny_prepared, folder, steps=400, changes=TINY_CHANGES)
     return folder

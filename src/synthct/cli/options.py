@@ -19,7 +19,7 @@ Precision = Annotated[
 def parse_changes(assignments: Iterable[str] | None, **named: object) -> dict[str, Any]:
     """Read `KEY=VALUE` texts, and add the `named` values that were given.
 
-    A value is TOML, a bare word, or `none` to unset the key.
+    A value is TOML, a bare word, or nothing, which unsets the key.
     """
     changes: dict[str, Any] = {}
     for assignment in assignments or ():
@@ -29,5 +29,5 @@ def parse_changes(assignments: Iterable[str] | None, **named: object) -> dict[st
         try:
             changes[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
-            changes[key] = None if text.lower() == "none" else text
+            changes[key] = text or None
     return changes | {key: value for key, value in named.items() if value is not None}

@@ -63,7 +63,7 @@ class Augmentation(Settings):
     Attributes:
         rotation_deg: About the z, y and x axes.
         tilted_share: The share of samples that are also turned about y and x.
-        mirror: Flip left to right and head to foot.
+        mirror: Flip left to right.
         scale, gain, gamma, bias_field: Natural logarithms of a factor.
         noise: A standard deviation, in normalised units.
         blur: The share of each voxel that is exchanged with its neighbours.

@@ -60,8 +60,8 @@ def _random_turn(augmentation: Augmentation, random: np.random.Generator) -> Arr
     angles = np.radians(augmentation.rotation_deg) * random.uniform(-1, 1, 3)
     angles[1:] *= random.random() < augmentation.tilted_share
     zoom = np.exp(random.uniform(-1, 1) * augmentation.scale)
-    flips = np.where(augmentation.mirror & (random.random(2) < 0.5), -1.0, 1.0)
-    matrix = np.diag([flips[0], zoom, zoom * flips[1]])
+    side = -1.0 if augmentation.mirror and random.random() < 0.5 else 1.0
+    matrix = np.diag([1.0, zoom, zoom * side])
     for angle, (a, b) in zip(angles, ((1, 2), (2, 0), (0, 1)), strict=True):
         turn = np.eye(3)
         turn[a, a] = turn[b, b] = np.cos(angle)

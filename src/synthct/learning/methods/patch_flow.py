@@ -34,7 +34,7 @@ from synthct.learning.networks.slice_unet import SliceUNet
 from synthct.learning.pairs import Pair
 from synthct.learning.samples import Sample, cut_sample
 
-_SIDE_LOSS_WEIGHT = 0.01
+_SIDE_LOSS_WEIGHT = 0.02
 _FLOW_SHARE_OF_BATCH = 1 / 8
 _LARGEST_RESIDUAL = 8.0
 # Small slabs stay in a CPU's cache; a GPU needs large ones to be busy.
@@ -49,6 +49,8 @@ class PatchFlowSettings(Settings):
         patch: Voxels (z, y, x) of CT in each sample.
         bone_share: The share of the patches that lie on bone.
         squared_weight: The weight of the squared error beside the absolute one, in 1000 HU.
+        doubt_power: A voxel's weight falls with this power of its expected error, which is large
+            where the pair is misaligned.
         learning_rate: Muon's, for the hidden kernels.
         adam_learning_rate: For all other parameters.
         steps: Of the flow when predicting. 1 is the best estimate and draws no noise.
@@ -56,15 +58,16 @@ class PatchFlowSettings(Settings):
     """
 
     reach: NonNegativeInt = 2
-    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (24, 40, 64, 96, 128)
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (24, 32, 48, 64, 96)
     encoder: tuple[NonNegativeInt, ...] = (1, 2, 2, 2, 2)
     decoder: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)
     flat_levels: NonNegativeInt = 8
     flow_width: PositiveInt = 24
     patch: Shape = (1, 96, 96)
-    bone_share: Share = 0.5
+    bone_share: Share = 0.75
     squared_weight: NonNegativeFloat = 1.0
-    learning_rate: PositiveFloat = 0.01
+    doubt_power: Share = 0.4
+    learning_rate: PositiveFloat = 0.008
     adam_learning_rate: PositiveFloat = 0.002
     weight_decay: NonNegativeFloat = 0.05
     steps: PositiveInt = 1
@@ -115,7 +118,7 @@ class PatchFlow(Method[PatchFlowSettings]):
         patch = self.settings.patch
         centre = pair.random_centre(random, on_bone=random.random() < self.settings.bone_share)
         # Off the centre, or the network would learn that bone lies in the middle of a patch.
-        offset = np.rint(random.uniform(-0.25, 0.25, 3) * patch)
+        offset = np.rint(random.uniform(-0.35, 0.35, 3) * patch)
         return cut_sample(
             pair,
             centre=centre + offset,
@@ -129,7 +132,8 @@ class PatchFlow(Method[PatchFlowSettings]):
         features, sct, log_error = self.network.unet(batch.source)
         ct, weight = batch.ct.view_as(sct), batch.weight.view_as(sct)
         miss = ct - sct
-        voxel_loss = weighted_mean(miss.abs() + self.settings.squared_weight * miss**2, weight)
+        trust = weight * (-self.settings.doubt_power * log_error.detach()).exp()
+        voxel_loss = weighted_mean(miss.abs() + self.settings.squared_weight * miss**2, trust)
         residual = miss.detach() * (-log_error).exp()
         laplace_loss = weighted_mean(residual.abs() + log_error, weight)
         few = slice(None, None, round(1 / _FLOW_SHARE_OF_BATCH))

@@ -131,5 +131,5 @@ class SliceUNet(nn.Module):
         for up, stage in zip(self.ups[::-1], self.decoder[::-1], strict=True):
             features = stage(up(features).add_(skips.pop()).relu_(), slices)
         ct = functional.pixel_shuffle(in_float32(self.ct_head, features), 2) * _CT_GAIN
-        coarse = functional.pixel_shuffle(self.error_head(features.detach()).float(), 2)
+        coarse = functional.pixel_shuffle(self.error_head(features).float(), 2)
         return features, ct, functional.interpolate(coarse + _TYPICAL_LOG_ERROR, scale_factor=2)

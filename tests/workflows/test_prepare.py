@@ -1,0 +1,150 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tiny_models import tiny_phantom
+
+import synthct
+from synthct import Scan, Volume, write_image
+from synthct.core.recipe import Preparation
+from synthct.imaging.phantom import pelvis_phantom
+from synthct.io.images import read_volume
+from synthct.synthesis.pairing import make_pair
+from synthct.synthesis.prepared import PreparedData
+from synthct.synthesis.splitting import split_cases
+
+RIGID = ("--registration", "rigid")
+
+
+@pytest.fixture
+def cases(tiny_cases, tmp_path):
+    return shutil.copytree(tiny_cases, tmp_path / "cases")
+
+
+@pytest.fixture
+def prepared(tiny_prepared, tmp_path):
+    return shutil.copytree(tiny_prepared, tmp_path / "prepared")
+
+
+def splits(result):
+    return {name: case["split"] for name, case in result.json["cases"].items()}
+
+
+def test_the_export_is_the_ct_moved_onto_its_source(cli, cases, prepared):
+    result = cli("prepare", cases, "-o", prepared, *RIGID, "--export", "--json")
+    assert (result.status, result.json["reused"]) == (0, 5)
+    truth, exported = tiny_phantom(0), prepared / "registered" / "phantom1"
+    assert read_volume(exported / "ct.nii.gz").grid.matches(truth.t1.grid)
+
+    def mae(ct):
+        return synthct.evaluate(ct, truth.ct, mask=exported / "mask.mha").mae
+
+    assert mae(exported / "ct.nii.gz") < 10
+    assert mae(cases / "phantom1" / "ct.nii.gz") > 40
+    assert len(synthct.io.cases.find_cases(prepared / "training.csv")) == 4
+
+
+def test_a_changed_file_is_prepared_again_and_the_rest_reused(cli, cases, prepared):
+    write_image(tiny_phantom(0).truefisp, cases / "phantom1" / "mr.nii.gz", overwrite=True)
+    assert cli("prepare", cases, "-o", prepared, *RIGID, "--json").json["reused"] == 4
+
+
+def test_test_patients_stay_held_back_as_the_cohort_grows(cli, cases, prepared):
+    command = ("prepare", cases, "-o", prepared, *RIGID, "--json")
+    assert "--overwrite" in cli(*command, "--test", 2).err
+    first = splits(cli(*command, "--test", 2, "--overwrite"))
+    assert sorted(first.values()) == ["test", "test", "training", "training", "validation"]
+    held = next(name for name, split in first.items() if split == "test")
+    shutil.copytree(cases / held, cases / "a second visit")
+    write_image(
+        tiny_phantom(int(held[-1]) - 1).truefisp,
+        cases / "a second visit" / "mr.nii.gz",
+        overwrite=True,
+    )
+    assert splits(cli(*command)) == {**first, "a second visit": "test"}
+
+
+def test_bad_cases_are_named_and_the_others_finish(cli, cases, prepared):
+    phantom = tiny_phantom(0)
+    implant = phantom.ct.array.copy()
+    implant[phantom.structures["FemoralHead_L"].array] = 3071
+    write_image(phantom.ct.with_array(implant), cases / "phantom1" / "ct.nii.gz", overwrite=True)
+    write_image(
+        phantom.t1.with_array(0 * implant), cases / "phantom2" / "mr.nii.gz", overwrite=True
+    )
+    write_image(phantom.t1, cases / "phantom3" / "ct.nii.gz", overwrite=True)
+    result = cli("prepare", cases, "-o", prepared, *RIGID, "--json")
+    reasons = {failure["case"]: failure["reason"] for failure in result.json["failures"]}
+    assert result.status == 2
+    assert "No body" in reasons["phantom2"]
+    assert "not in HU" in reasons["phantom3"]
+    assert splits(result)["phantom1"] == "left out"
+    assert "implant" in result.json["cases"]["phantom1"]["reasons"][0]
+    assert len(splits(result)) == 3
+
+
+def test_a_ct_of_another_voltage_is_left_out_unless_kept(tiny_prepared):
+    stored = PreparedData(tiny_prepared).manifest().cases
+    mixed = [
+        case.changed(kvp=kvp) for case, kvp in zip(stored, (120, 80, 120, None, 120), strict=True)
+    ]
+
+    def left_out(preparation):
+        split = split_cases(mixed, preparation, test_patients=0, earlier={})
+        return [case.kvp for case in split if case.split == "left out"]
+
+    assert left_out(Preparation()) == [80]
+    assert left_out(Preparation(keep_flagged=True)) == []
+
+
+@pytest.mark.parametrize(("in_mr", "in_ct"), [(True, False), (False, True), (True, True)])
+def test_gas_is_kept_out_of_the_loss_only_if_one_scan_lacks_it(in_mr, in_ct):
+    mr, ct = pelvis_phantom(gas=in_mr), pelvis_phantom(gas=in_ct)
+    pair, _ = make_pair(
+        Scan.of(mr.t1), Scan.of(ct.ct), Preparation(registration="none"), modality="MR"
+    )
+    at_gas = tuple(np.rint(mr.t1.grid.indices(mr.gas_mm)).astype(int))
+    assert pair.disputed[at_gas] == (in_mr != in_ct)
+    assert pair.disputed[mr.body.array].mean() < 0.01
+
+
+def test_pairs_taken_as_supplied_must_share_a_frame():
+    phantom = tiny_phantom()
+    elsewhere = Volume(phantom.ct.array, replace(phantom.ct.grid, frame_uid="1.2.3"))
+    with pytest.raises(synthct.InputError, match="different frames"):
+        make_pair(
+            Scan.of(phantom.t1), Scan.of(elsewhere), Preparation(registration="none"), modality="MR"
+        )
+
+
+def test_prepared_data_of_a_newer_format_is_refused(cli, prepared, tmp_path):
+    path = prepared / "prepared.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 99}))
+    result = cli("train", prepared, "-o", tmp_path / "model")
+    assert result.status == 2
+    assert "Upgrade synthct" in result.err
+
+
+@pytest.mark.slow
+def test_real_dicom_pairs_leave_no_identity_in_the_cache_or_the_model(cli, public_data, tmp_path):
+    import pydicom
+
+    secrets = []
+    for number, name in enumerate(("STS_008", "STS_024")):
+        folder = shutil.copytree(
+            public_data(f"ibsi-sts/{name}"), tmp_path / "cases" / f"case{number}"
+        )
+        header = pydicom.dcmread(next((folder / "MR").iterdir()))
+        secrets += [header.PatientID, header.StudyInstanceUID, header.FrameOfReferenceUID]
+    assert (
+        cli("train", tmp_path / "cases", "-o", tmp_path / "out" / "model", "--steps", 2).status == 0
+    )
+    for path in (tmp_path / "out").rglob("*.*"):
+        if path.is_file():
+            content = (
+                np.load(path)["facts"].tobytes() if path.suffix == ".npz" else path.read_bytes()
+            )
+            private = [*secrets, "case0", str(tmp_path)] if "model" in path.parts else secrets
+            assert not [text for text in private if text.encode() in content], path
