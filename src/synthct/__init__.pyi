@@ -1,4 +1,6 @@
+from . import challenge as challenge
 from . import dose as dose
+from . import node as node
 from .core.errors import InputError as InputError
 from .core.errors import SynthctError as SynthctError
 from .core.grid import Grid as Grid
@@ -8,6 +10,7 @@ from .core.volume import Volume as Volume
 from .io.images import read_scan as read_scan
 from .io.images import write_image as write_image
 from .learning.store import load_models as load_models
+from .node.service import serve as serve
 from .workflows.convert import convert as convert
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.inspect import inspect as inspect

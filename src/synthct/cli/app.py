@@ -26,11 +26,16 @@ app.command("synthct.cli.prepare:prepare", name="prepare")
 app.command("synthct.cli.train:train", name="train")
 app.command("synthct.cli.predict:predict", name="predict")
 app.command("synthct.cli.evaluate:evaluate", name="evaluate")
+app.command("synthct.cli.serve:serve", name="serve")
 dose = cyclopts.App(name="dose", help="Calculate, compare and check dose.")
 app.command(dose)
 dose.command("synthct.cli.dose_calculate:calculate", name="calculate")
 dose.command("synthct.cli.dose_check:check", name="check")
 dose.command("synthct.cli.dose_compare:compare", name="compare")
+challenge = cyclopts.App(name="challenge", help="Enter the SynthRAD challenge.")
+app.command(challenge)
+challenge.command("synthct.cli.challenge:zip", name="zip")
+challenge.command("synthct.cli.challenge:container", name="container")
 
 
 def run(arguments: Sequence[str]) -> int:

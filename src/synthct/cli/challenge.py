@@ -1,0 +1,98 @@
+"""`synthct challenge zip` and `synthct challenge container`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from synthct import challenge
+from synthct.cli.options import Changes, Device, Precision, parse_changes
+from synthct.cli.output import (
+    Json,
+    Output,
+    Overwrite,
+    progress_bars,
+    show,
+    show_failures,
+    show_lines,
+    show_table,
+)
+
+if TYPE_CHECKING:
+    from synthct.workflows.challenge_case import Entry
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What both commands take.
+
+    Attributes:
+        model: A model's folder or name, or a folder of models. Several make an ensemble.
+        steps: Of the flow.
+        changes: Another of the method's settings for prediction, as KEY=VALUE.
+        mirror: Average over four mirror images, in four times the time.
+    """
+
+    model: Annotated[list[str], Parameter(consume_multiple=True)]
+    steps: int | None = None
+    changes: Changes = None
+    mirror: bool = False
+    device: Device = "auto"
+    precision: Precision = "auto"
+    overwrite: Overwrite = False
+    json: Json = False
+
+
+def zip(cases: Path, /, *, output: Output, options: Options) -> int:
+    """Write the zip for SynthRAD's validation phase, with every case whatever its verdict.
+
+    Args:
+        cases: One task's validation tree, as downloaded.
+        output: The zip.
+    """
+    return _enter(challenge.zip, cases, output, options)
+
+
+def container(
+    inputs: Path = Path("/input"), /, *, output: Output = Path("/output"), options: Options
+) -> int:
+    """Predict behind SynthRAD2025's container interface, whatever the verdict.
+
+    Args:
+        inputs: Holds images/mri or images/cbct, images/body and region.json.
+        output: Gets images/synthetic-ct and results.json.
+    """
+    return _enter(challenge.container, inputs, output, options)
+
+
+def _enter(workflow: Callable[..., Entry], source: Path, output: Path, options: Options) -> int:
+    """Return 0 if every case was written: the platform takes anything else for a crash."""
+    from synthct.workflows.batch import batch_exit_status
+
+    with progress_bars() as progress:
+        entry = workflow(
+            source,
+            output,
+            model=options.model,
+            settings=parse_changes(options.changes, steps=options.steps),
+            mirror=options.mirror,
+            device=options.device,
+            precision=options.precision,
+            overwrite=options.overwrite,
+            progress=progress,
+        )
+    show(entry, _show_entry, json=options.json)
+    show_failures(entry.failures)
+    return batch_exit_status(entry.failures)
+
+
+def _show_entry(entry: Entry) -> None:
+    rows = ((name, case.verdict, " ".join(case.reasons)) for name, case in entry.cases.items())
+    show_table(("Case", "Verdict", "Reasons"), rows)
+    total = len(entry.cases) + len(entry.failures)
+    show_lines(f"Wrote {entry.output}, with {len(entry.cases)} of {total} case(s).")

@@ -1,0 +1,74 @@
+"""`synthct challenge zip`: the entry for SynthRAD's validation phase."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.safe_write import output_file, require_free_file
+from synthct.io.cases import find_cases
+from synthct.learning.hardware import DeviceName, Hardware, Precision
+from synthct.learning.store import ModelSource, load_models
+from synthct.workflows.batch import require_some_result, run_batch
+from synthct.workflows.challenge_case import Entry, require_models, write_sct
+from synthct.workflows.predict_scan import Prediction, Predictor
+
+
+def zip(
+    cases: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    model: ModelSource,
+    settings: Mapping[str, Any] | None = None,
+    mirror: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Entry:
+    """Write a zip that holds `sct_<case>.mha` for every case, whatever its verdict.
+
+    If a case gives no sCT, the others go to `NAME.incomplete.zip`, as entries are rationed.
+
+    Args:
+        cases: One task's validation tree, as downloaded.
+        output: The zip.
+        model, settings, mirror, device, precision: As for `predict`.
+    """
+    output = Path(output)
+    if output.suffix.lower() != ".zip":
+        raise InputError(f"{output} is to be a zip file. End its name with .zip.")
+    require_free_file(output, overwrite=overwrite)
+    listed = find_cases(Path(cases))
+    if len({case.modality for case in listed if case.source}) > 1:
+        raise InputError(
+            f"{cases} holds both MR and CBCT cases, but each task has its own entry. "
+            "Pass the folder of one task, such as Task1."
+        )
+    predictor = Predictor(
+        load_models(model), Hardware.pick(device, precision), settings or {}, mirror
+    )
+    require_models(predictor, listed)
+
+    incomplete = output.with_suffix(".incomplete.zip")
+    with (
+        output_file(incomplete, overwrite=True) as partial,
+        ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+
+        def add(case: Case) -> Prediction:
+            path = partial.with_name(f"sct_{case.name}.mha")
+            result = write_sct(predictor, case, path, overwrite=False)
+            archive.write(path, path.name)
+            path.unlink()
+            return result
+
+        results, failures = run_batch(listed, add, stage="Predicting", progress=progress)
+        require_some_result(results, failures, cohort=cases)
+    return Entry(incomplete if failures else incomplete.replace(output), results, failures)
