@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from synthct.cli.output import Json, Output, Overwrite, progress_bars, show, show_lines
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
     from synthct.dosimetry.calculation import DoseSettings
@@ -61,6 +62,7 @@ def calculate(
     registration: Path | None = None,
     isocentre: Isocentre = None,
     engine: Engine | None = None,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -86,6 +88,8 @@ def calculate(
             registration=registration,
             isocentre_mm=isocentre,
             settings=dose_settings(engine),
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
             overwrite=overwrite,
             progress=progress,
         )

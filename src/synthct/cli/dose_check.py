@@ -27,6 +27,7 @@ from synthct.cli.dose_compare import (
     show_comparison,
 )
 from synthct.cli.output import Json, Overwrite, progress_bars, show, show_failures, show_lines
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import CheckError, InputError
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def check(
     engine: Engine | None = None,
     difference_noise_percent: Annotated[float | None, Parameter(group="Monte Carlo")] = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> int:
@@ -87,6 +89,8 @@ def check(
             local=local,
             settings=dose_settings(engine, difference_noise_percent=difference_noise_percent),
             output=output,
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
             overwrite=overwrite,
             progress=progress,
         )

@@ -18,10 +18,10 @@ from synthct.cli.output import (
     show_lines,
     show_table,
 )
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import CheckError, InputError
 
 if TYPE_CHECKING:
-    from synthct.metrics.dvh_difference import DvhDifference
     from synthct.qa.dose_cohort import DoseCohortSummary
     from synthct.qa.dose_comparison import DoseComparison
     from synthct.workflows.dose_compare import DoseCohortComparison
@@ -34,8 +34,6 @@ Alias = Annotated[
 ]
 Tolerances = Annotated[Path | None, Parameter(help="A TOML file with the site's limits.")]
 Local = Annotated[bool, Parameter(help="Use local rather than global gamma.")]
-
-_ORGAN_STATISTICS = ("D2", "mean")
 
 
 def compare(
@@ -52,6 +50,7 @@ def compare(
     registration: Path | None = None,
     csv: Path | None = None,
     curves: Path | None = None,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> int:
@@ -81,6 +80,8 @@ def compare(
             registration=registration,
             csv=csv,
             curves=curves,
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
             overwrite=overwrite,
             progress=progress,
         )
@@ -115,7 +116,9 @@ def show_comparison(
             (
                 row
                 for name in names
-                for row in _structure_rows(name, result.structures[name], name in result.targets)
+                for row in result.structures[name].table_rows(
+                    name, is_target=name in result.targets
+                )
             ),
         )
     details = result.gamma_details
@@ -174,27 +177,6 @@ def show_cohort(result: DoseCohortComparison) -> None:
     )
     show_lines(*(f"{name}: {why}" for name, case in result.cases.items() for why in case.reasons))
     _show_summary(result)
-
-
-def _structure_rows(name: str, found: DvhDifference, is_target: bool) -> list[tuple[str, ...]]:
-    rows = [
-        (
-            statistic,
-            f"{d.reference_gy:.2f} Gy",
-            f"{d.evaluated_gy:.2f} Gy",
-            f"{d.difference_gy:+.2f} Gy",
-            f"{d.difference_percent:+.2f}",
-        )
-        for statistic, d in found.statistics.items()
-        if is_target or statistic in _ORGAN_STATISTICS
-    ]
-    if is_target:
-        before, after = found.reference_v95_percent, found.evaluated_v95_percent
-        rows.append(("V95", f"{before:.1f}%", f"{after:.1f}%", f"{after - before:+.1f}%", ""))
-    if found.share_not_covered >= 0.005:
-        name += f" ({1 - found.share_not_covered:.0%} covered)"
-    heads = [(name, f"{found.volume_cm3:.2f}"), *[("", "")] * (len(rows) - 1)]
-    return [(*head, *row) for head, row in zip(heads, rows, strict=True)]
 
 
 def _show_verdict(result: DoseComparison | DoseCohortSummary) -> None:

@@ -15,29 +15,11 @@ from synthct.cli.output import (
     show_lines,
     show_table,
 )
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
     from synthct.metrics.evaluation import Evaluation
     from synthct.workflows.evaluate import CohortEvaluation
-
-# Each figure's heading and decimals.
-_FIGURES = {
-    "mae": ("MAE (HU)", 1),
-    "mean_error": ("Mean error (HU)", 1),
-    "gas_mae": ("Gas MAE (HU)", 1),
-    "soft_tissue_mae": ("Soft-tissue MAE (HU)", 1),
-    "bone_mae": ("Bone MAE (HU)", 1),
-    "psnr": ("PSNR (dB)", 2),
-    "ssim": ("SSIM", 4),
-    "ms_ssim": ("MS-SSIM", 4),
-    "psnr_2023": ("PSNR 2023 (dB)", 2),
-    "ssim_2023": ("SSIM 2023", 4),
-    "dice": ("Dice", 3),
-    "hd95_mm": ("HD95 (mm)", 2),
-    "missed_labels": ("Missed labels", 0),
-    "covered_percent": ("Mask scored (%)", 1),
-}
-_PER_CASE = ("mae", "mean_error", "bone_mae", "psnr", "ms_ssim", "dice", "covered_percent")
 
 
 def evaluate(
@@ -54,6 +36,7 @@ def evaluate(
     region: str | None = None,
     versus: Path | None = None,
     csv: Path | None = None,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> int:
@@ -88,6 +71,8 @@ def evaluate(
             region=region,
             versus=versus,
             csv=csv,
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
             overwrite=overwrite,
             progress=progress,
         )
@@ -102,9 +87,11 @@ def evaluate(
 
 def show_evaluation(result: Evaluation) -> None:
     """Print one case's scores."""
+    from synthct.metrics.evaluation import FIGURES
+
     figures = result.figures()
-    names = [name for name in _FIGURES if name in figures and not name.endswith("_mae")]
-    show_table(("Metric", "Value"), ((_FIGURES[n][0], _number(n, figures[n])) for n in names))
+    names = [name for name in FIGURES if name in figures and not name.endswith("_mae")]
+    show_table(("Metric", "Value"), ((FIGURES[n][0], _number(n, figures[n])) for n in names))
     show_table(
         ("Tissue in the real CT", "Voxels", "MAE (HU)", "Mean error (HU)"),
         (
@@ -125,13 +112,13 @@ def show_evaluation(result: Evaluation) -> None:
 
 
 def _show_cohort(result: CohortEvaluation) -> None:
-    from synthct.metrics.evaluation import BODY_MASK
+    from synthct.metrics.evaluation import BODY_MASK, CASE_FIGURES, FIGURES
 
-    names = [name for name in _FIGURES if name in result.summary]
-    columns = [name for name in _PER_CASE if name in names]
+    names = [name for name in FIGURES if name in result.summary]
+    columns = [name for name in CASE_FIGURES if name in names]
     if result.cases:
         show_table(
-            ("Case", *(_FIGURES[name][0] for name in columns)),
+            ("Case", *(FIGURES[name][0] for name in columns)),
             (
                 (case, *(_number(name, found.figures()[name]) for name in columns))
                 for case, found in result.cases.items()
@@ -141,7 +128,7 @@ def _show_cohort(result: CohortEvaluation) -> None:
         for name in names:
             s = result.summary[name]
             values = (s.mean, s.sd, s.minimum, s.median, s.maximum)
-            rows.append((_FIGURES[name][0], s.count, *(_number(name, v) for v in values)))
+            rows.append((FIGURES[name][0], s.count, *(_number(name, v) for v in values)))
         show_table(("Metric", "Cases", "Mean", "SD", "Least", "Median", "Most"), rows)
     unmasked = sum(found.mask == BODY_MASK for found in result.cases.values())
     show_lines(
@@ -158,9 +145,11 @@ def _show_cohort(result: CohortEvaluation) -> None:
             low, high = (_number(name, end) for end in d.interval_95)
             p_value = None if math.isnan(d.p_value) else f"{d.p_value:.3g}"
             interval = low and f"{low} to {high}"
-            rows.append((_FIGURES[name][0], d.count, _number(name, d.mean), interval, p_value))
+            rows.append((FIGURES[name][0], d.count, _number(name, d.mean), interval, p_value))
         show_table(("First minus second", "Cases", "Mean", "95% interval", "Wilcoxon p"), rows)
 
 
 def _number(name: str, value: float) -> str | None:
-    return None if math.isnan(value) else f"{value:.{_FIGURES[name][1]}f}"
+    from synthct.metrics.evaluation import FIGURES
+
+    return None if math.isnan(value) else f"{value:.{FIGURES[name][1]}f}"

@@ -39,6 +39,8 @@ def show(result: Result, describe: Callable[[Result], None], *, json: bool) -> N
         print(to_json(result))
     else:
         describe(result)
+        if report := getattr(result, "report", None):
+            show_lines(f"Report: {report}")
 
 
 def show_lines(*lines: str) -> None:

@@ -15,6 +15,7 @@ from synthct.cli.output import (
     show_lines,
     show_table,
 )
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
     from synthct.workflows.prepare import Prepared
@@ -35,6 +36,7 @@ def prepare(
     changes: Changes = None,
     test: int | None = None,
     export: bool = False,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: bool = False,
     json: Json = False,
 ) -> int:
@@ -70,6 +72,8 @@ def prepare(
             changes=parse_changes(changes, **named),
             test=test,
             export=export,
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
             overwrite=overwrite,
             progress=progress,
         )

@@ -18,6 +18,7 @@ from synthct.cli.output import (
     show_table,
 )
 from synthct.cli.prepare import show_prepared
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import SynthctError
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def train(
     precision: Precision = "auto",
     dry_run: bool = False,
     resume: bool = False,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> int:
@@ -87,6 +89,8 @@ def train(
                 precision=precision,
                 dry_run=dry_run,
                 resume=resume,
+                report=reporting.choice,
+                anonymous=reporting.anonymous,
                 overwrite=overwrite,
                 progress=progress,
             )

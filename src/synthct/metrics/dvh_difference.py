@@ -14,6 +14,7 @@ from synthct.rasterise import coverage, sample_mask
 from synthct.resample import resample
 
 _CURVE_POINTS = 501
+_ORGAN_STATISTICS = ("D2", "mean")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,27 @@ class DvhDifference:
     reference_v95_percent: float
     evaluated_v95_percent: float
     curves: DvhCurves = field(metadata=NOT_IN_JSON)
+
+    def table_rows(self, name: str, *, is_target: bool) -> list[tuple[str, ...]]:
+        """Return the name, cm3, statistic, both doses, and their difference in Gy and percent."""
+        rows = [
+            (
+                statistic,
+                f"{d.reference_gy:.2f} Gy",
+                f"{d.evaluated_gy:.2f} Gy",
+                f"{d.difference_gy:+.2f} Gy",
+                f"{d.difference_percent:+.2f}",
+            )
+            for statistic, d in self.statistics.items()
+            if is_target or statistic in _ORGAN_STATISTICS
+        ]
+        if is_target:
+            before, after = self.reference_v95_percent, self.evaluated_v95_percent
+            rows.append(("V95", f"{before:.1f}%", f"{after:.1f}%", f"{after - before:+.1f}%", ""))
+        if self.share_not_covered >= 0.005:
+            name += f" ({1 - self.share_not_covered:.0%} covered)"
+        heads = [(name, f"{self.volume_cm3:.2f}"), *[("", "")] * (len(rows) - 1)]
+        return [(*head, *row) for head, row in zip(heads, rows, strict=True)]
 
 
 def dvh_difference(

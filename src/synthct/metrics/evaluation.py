@@ -2,23 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from synthct.core.provenance import Provenance
 from synthct.core.results import NOT_IN_JSON
+from synthct.core.scan import Scan
 from synthct.core.volume import Volume
 from synthct.metrics.geometry import GeometryScores
 from synthct.metrics.image import ImageScores
 
 BODY_MASK = "the body in the real CT, as no mask was given"
 _SCORES = ("mae", "mean_error", "psnr", "ssim", "ms_ssim", "psnr_2023", "ssim_2023")
+# Each figure's heading and decimals.
+FIGURES = {
+    "mae": ("MAE (HU)", 1),
+    "mean_error": ("Mean error (HU)", 1),
+    "gas_mae": ("Gas MAE (HU)", 1),
+    "soft_tissue_mae": ("Soft-tissue MAE (HU)", 1),
+    "bone_mae": ("Bone MAE (HU)", 1),
+    "psnr": ("PSNR (dB)", 2),
+    "ssim": ("SSIM", 4),
+    "ms_ssim": ("MS-SSIM", 4),
+    "psnr_2023": ("PSNR 2023 (dB)", 2),
+    "ssim_2023": ("SSIM 2023", 4),
+    "dice": ("Dice", 3),
+    "hd95_mm": ("HD95 (mm)", 2),
+    "missed_labels": ("Missed labels", 0),
+    "covered_percent": ("Mask scored (%)", 1),
+}
+CASE_FIGURES = ("mae", "mean_error", "bone_mae", "psnr", "ms_ssim", "dice", "covered_percent")
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredImages:
-    """The real CT, the synthetic CT and the voxels scored, on one grid."""
+    """The real CT, the synthetic CT and the voxels scored, on one grid.
+
+    Attributes:
+        scans: The synthetic and the real CT as they were read.
+    """
 
     ct: Volume
     sct: Volume
     mask: Volume
+    scans: tuple[Scan, Scan]
 
 
 @dataclass(frozen=True)
@@ -30,6 +56,7 @@ class Evaluation(ImageScores):
         voxels_not_covered: Voxels of the mask that are not scored, as an image has no data there.
         range_hu: The fixed range of `psnr`, `ssim` and `ms_ssim`.
         geometry: Dice and HD95, if there were labels.
+        provenance: How the sCT was made, if synthct made it.
         images: None for the cases of a cohort.
     """
 
@@ -38,7 +65,9 @@ class Evaluation(ImageScores):
     range_hu: tuple[float, float]
     geometry: GeometryScores | None
     notes: Sequence[str]
+    provenance: Provenance | None
     images: ScoredImages | None = field(metadata=NOT_IN_JSON, compare=False, repr=False)
+    report: Path | None = None
 
     def without_images(self) -> "Evaluation":
         """Return the figures alone, which take little memory."""

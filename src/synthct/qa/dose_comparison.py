@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -42,13 +43,18 @@ class GammaDetails:
 
 @dataclass(frozen=True, eq=False)
 class DoseImages:
-    """What pictures of a comparison need, all in the reference's frame."""
+    """What pictures of a comparison need, all in the reference's frame.
+
+    Attributes:
+        doses: The two as they were given.
+    """
 
     reference: Volume
     evaluated: Volume
     structures: Sequence[Structure]
     analysis: GammaAnalysis
     criterion: GammaCriterion
+    doses: tuple[Dose, Dose]
 
     def gamma_map(self) -> Volume:
         """Compute gamma at the verdict's criterion, which takes longer than a pass rate."""
@@ -85,6 +91,7 @@ class DoseComparison:
     tolerances: DoseTolerances
     notes: Sequence[str]
     images: DoseImages | None = field(metadata=NOT_IN_JSON)
+    report: Path | None = field(default=None, kw_only=True)
 
     def without_images(self) -> "DoseComparison":
         """Return the figures and curves alone, which take little memory."""
@@ -182,7 +189,9 @@ def compare_doses(
         checks=checks,
         tolerances=tolerances,
         notes=list(dict.fromkeys(notes)),
-        images=DoseImages(before, after, placed.structures, analysis, decisive),
+        images=DoseImages(
+            before, after, placed.structures, analysis, decisive, (reference, evaluated)
+        ),
     )
 
 

@@ -21,6 +21,8 @@ from synthct.io.rt.registration import RegistrationSource, read_registration
 from synthct.io.rt.structures import StructureSource, read_structures
 from synthct.workflows.dose_images import Patient, matter_of, on_dose_grid, read_ct
 from synthct.workflows.dose_placement import Treatment, place_plan, with_frame_of
+from synthct.workflows.reports.dose import calculation_page
+from synthct.workflows.reports.reporter import ReportChoice, Reporter
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class CalculatedDose:
     calculation: Calculation
     notes: Sequence[str]
     dose: Dose = field(metadata=NOT_IN_JSON)
+    report: Path | None = None
 
 
 def calculate(
@@ -58,6 +61,8 @@ def calculate(
     registration: RegistrationSource | None = None,
     isocentre_mm: Sequence[float] | None = None,
     settings: DoseSettings = DEFAULT_SETTINGS,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> CalculatedDose:
@@ -72,10 +77,13 @@ def calculate(
         structures: For their density overrides.
         registration: A rigid REG that links the plan's frame of reference to the CT's.
         isocentre_mm: Instead, where in the CT to put the plan's isocentre.
+        report: An HTML file to write, in place of the one beside `output`; False for none.
+        anonymous: Leave patients, case names and files out of the report.
     """
     path = None if output is None else Path(output)
     if path:
         require_free_dose_file(path, overwrite=overwrite)
+    reporter = Reporter.of(report, path, anonymous=anonymous, overwrite=overwrite)
     curve = load_density_curve(density_curve)
     links = None if registration is None else read_registration(registration)
     contours = None if structures is None else read_structures(structures)
@@ -87,9 +95,14 @@ def calculate(
     (volume,), calculation = deliver(treatment, patient, settings, progress=progress)
     dose = as_dose(volume, scan, treatment, name=f"the dose on {scan.name}")
     if path:
+        reporter.withdraw()
         write_dose(dose, path, overwrite=overwrite, comment=GENERIC_BEAM_MODEL)
     notes = [*scan.notes, *treatment.notes, *patient.notes]
-    return CalculatedDose(path, float(volume.array.max()), calculation, notes, dose)
+    result = CalculatedDose(
+        path, float(volume.array.max()), calculation, notes, dose, reporter.path
+    )
+    reporter.write(lambda: calculation_page(result, scan))
+    return result
 
 
 def deliver(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -25,8 +26,17 @@ from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
 from synthct.workflows.batch import run_batch
 from synthct.workflows.dose_check_case import CheckOptions, DoseCheck, check_case
 from synthct.workflows.dose_compare import DoseCohortComparison, write_tables
+from synthct.workflows.reports.dose import check_page, dose_cohort, dose_row
+from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 
-_RESULT_NAMES = ("result.json", "structures.csv", "dvh.csv", "reference_dose.*", "evaluated_dose.*")
+_RESULT_NAMES = (
+    "result.json",
+    "structures.csv",
+    "dvh.csv",
+    "reference_dose.*",
+    "evaluated_dose.*",
+    REPORT_NAME,
+)
 
 
 def check(
@@ -48,6 +58,8 @@ def check(
     local: bool = False,
     settings: DoseSettings = DEFAULT_SETTINGS,
     output: str | PathLike[str] | None = None,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> DoseCheck | DoseCohortComparison:
@@ -63,6 +75,8 @@ def check(
         registration: The treatment's rigid REG, where the images or the plan differ in frame.
         bulk: With no CT: a density for each of five classes of tissue, or water throughout.
         output: A folder for the result, its tables and, for one case, both doses.
+        report: An HTML file to write, in place of the one in `output`; False for none.
+        anonymous: Leave patients, case names and files out of the report.
     """
     if arc is not None and isocentre_mm is not None:
         raise InputError("An arc is centred on its structure. Leave out --isocentre.")
@@ -70,6 +84,7 @@ def check(
         raise InputError(f"The prescription must be above 0 Gy, not {prescription}.")
     if output is not None:
         require_free_folder(Path(output), overwrite=overwrite, ours=_RESULT_NAMES)
+    reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
     options = CheckOptions(
         arc=arc,
         machine=machine,
@@ -94,14 +109,21 @@ def check(
             "it has no one isocentre. For one case, pass its images."
         )
     else:
-        result = _check_cohort(find_cases(Path(ct)), options, progress)
+        result = _check_cohort(find_cases(Path(ct)), options, reporter, progress)
+    result = replace(result, report=reporter.path)
     if output is not None:
+        reporter.withdraw()
         _write(result, Path(output), overwrite=overwrite)
+    if isinstance(result, DoseCheck):
+        reporter.write(partial(check_page, result))
+    else:
+        engine = {**dict(settings), "machine": machine or "each plan's", "arc": arc, "bulk": bulk}
+        reporter.write_cohort(dose_cohort(result, ct, beam_model=GENERIC_BEAM_MODEL, engine=engine))
     return result
 
 
 def _check_cohort(
-    cases: Sequence[Case], options: CheckOptions, progress: Progress
+    cases: Sequence[Case], options: CheckOptions, reporter: Reporter, progress: Progress
 ) -> DoseCohortComparison:
     def job(case: Case) -> DoseCheck:
         if case.sct is None:
@@ -109,7 +131,8 @@ def _check_cohort(
         plan = case.plan if options.arc is None else None
         files = (case.ct, case.sct, plan, case.structures, case.registration)
         found = check_case(*files, options=options, progress=silent)
-        return replace(found, images=None, doses=None)
+        reporter.add_case(dose_row(case.name, found, found.provenance), partial(check_page, found))
+        return replace(found, images=None, doses=None, scans=None)
 
     results, failures = run_batch(cases, job, stage="Checking", progress=progress)
     summary = summarise_comparisons(results, case_count=len(cases), tolerances=options.limits)
@@ -118,11 +141,9 @@ def _check_cohort(
 
 def _write(result: DoseCheck | DoseCohortComparison, folder: Path, *, overwrite: bool) -> None:
     doses = result.doses if isinstance(result, DoseCheck) else None
-    with output_folder(folder, overwrite=overwrite, ours=_RESULT_NAMES) as partial:
-        write_text(partial / "result.json", to_json(result), overwrite=False)
-        write_tables(
-            result, csv=partial / "structures.csv", curves=partial / "dvh.csv", overwrite=False
-        )
+    with output_folder(folder, overwrite=overwrite, ours=_RESULT_NAMES) as new:
+        write_text(new / "result.json", to_json(result), overwrite=False)
+        write_tables(result, csv=new / "structures.csv", curves=new / "dvh.csv", overwrite=False)
         for role, dose in zip(("reference", "evaluated"), doses or (), strict=False):
-            path = partial / f"{role}_dose{'.dcm' if dose.identity else '.nii.gz'}"
+            path = new / f"{role}_dose{'.dcm' if dose.identity else '.nii.gz'}"
             write_dose(dose, path, overwrite=False, comment=GENERIC_BEAM_MODEL)

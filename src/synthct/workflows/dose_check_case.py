@@ -10,6 +10,7 @@ from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks, place_in_frame
 from synthct.core.plan import Plan
 from synthct.core.progress import Progress
+from synthct.core.provenance import Provenance
 from synthct.core.results import NOT_IN_JSON
 from synthct.core.scan import Scan
 from synthct.core.structures import Structure, StructureSet
@@ -49,11 +50,15 @@ class DoseCheck(DoseComparison):
         labels: What to call the two: `CT` or `bulk density` and `sCT`, or `planned` and `today`
             where a registration places the synthetic CT.
         doses: Both, in the reference's frame; None for the cases of a cohort.
+        scans: The CT, if there is one, and the synthetic CT, in the reference's frame. Likewise.
+        provenance: How the synthetic CT was made, if synthct made it.
     """
 
     labels: tuple[str, str]
     calculation: Calculation
     doses: tuple[Dose, Dose] | None = field(metadata=NOT_IN_JSON)
+    scans: Sequence[Scan] | None = field(metadata=NOT_IN_JSON)
+    provenance: Provenance | None
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ def check_case(
     synthetic = read_ct(sct, name="the sCT")
     reference = synthetic if ct is None else read_ct(ct, name="the CT")
     treatment = _treatment(plan, reference, contours, links, options)
-    labels, images = _images(None if ct is None else reference, synthetic, links, options)
+    labels, scans, images = _images(None if ct is None else reference, synthetic, links, options)
     patient = on_dose_grid(images, contours.structures, settings, links=links)
     region = _target_mask(targets, patient, links)
     dose_validity.require_covered(patient.covered, region, name=synthetic.name)
@@ -121,7 +126,12 @@ def check_case(
         notes=list(dict.fromkeys([*notes, *comparison.notes])),
     )
     return DoseCheck(
-        **vars(comparison), labels=labels, calculation=calculation, doses=(before, after)
+        **vars(comparison),
+        labels=labels,
+        calculation=calculation,
+        doses=(before, after),
+        scans=scans,
+        provenance=synthetic.provenance,
     )
 
 
@@ -174,19 +184,19 @@ def _structures(
 
 def _images(
     ct: Scan | None, sct: Scan, links: FrameLinks | None, options: CheckOptions
-) -> tuple[tuple[str, str], list[Matter]]:
-    """Return the labels and the matter of the reference and the sCT, in the reference's frame."""
+) -> tuple[tuple[str, str], list[Scan], list[Matter]]:
+    """Return the labels, the scans and the two images' matter, in the reference's frame."""
     curve, settings = options.curve, options.settings
     if ct is None:
         own = matter_of(sct, curve, settings)
-        return ("bulk density", "sCT"), [own.in_bulk(options.bulk), own]
+        return ("bulk density", "sCT"), [sct], [own.in_bulk(options.bulk), own]
     for scan in (ct, sct):
         require_frame(scan.grid.frame_uid, scan.name, links)
     grid = place_in_frame(sct.grid, ct.grid, names=(sct.name, ct.name), links=links)
-    placed = replace(Scan.of(Volume(sct.volume.array, grid)), name=sct.name)
+    placed = replace(Scan.of(Volume(sct.volume.array, grid)), name=sct.name, identity=sct.identity)
     registered = links and sct.grid.frame_uid != ct.grid.frame_uid
     labels = ("planned", "today") if registered else ("CT", "sCT")
-    return labels, [matter_of(scan, curve, settings) for scan in (ct, placed)]
+    return labels, [ct, placed], [matter_of(scan, curve, settings) for scan in (ct, placed)]
 
 
 def _target_mask(

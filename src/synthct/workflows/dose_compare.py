@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,6 +20,8 @@ from synthct.qa.dose_cohort import DoseCohortSummary, headline_figures, summaris
 from synthct.qa.dose_comparison import DoseComparison, compare_doses
 from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
 from synthct.workflows.batch import Failure, run_batch
+from synthct.workflows.reports.dose import comparison_page, dose_cohort, dose_row
+from synthct.workflows.reports.reporter import ReportChoice, Reporter
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Row: TypeAlias = dict[str, object]
@@ -30,6 +33,7 @@ class DoseCohortComparison(DoseCohortSummary):
 
     cases: Mapping[str, DoseComparison]
     failures: Sequence[Failure]
+    report: Path | None = None
 
 
 def compare(
@@ -45,6 +49,8 @@ def compare(
     registration: RegistrationSource | None = None,
     csv: PathLike | None = None,
     curves: PathLike | None = None,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> DoseComparison | DoseCohortComparison:
@@ -62,8 +68,11 @@ def compare(
         registration: A rigid REG, where the doses or structures are in different frames.
         csv: Where to write a row per structure.
         curves: Where to write the DVH curves, as CSV.
+        report: An HTML file to write.
+        anonymous: Leave patients, case names and files out of the report.
     """
     require_free_tables(csv, curves, overwrite=overwrite)
+    reporter = Reporter.of(report, anonymous=anonymous, overwrite=overwrite)
     limits = dose_tolerances(tolerances, aliases=aliases, local=local)
 
     result: DoseComparison | DoseCohortComparison
@@ -71,14 +80,16 @@ def compare(
         result = _compare_case(
             reference, evaluated, structures, registration, prescription, target, limits
         )
+        written = reporter.write(partial(comparison_page, result))
     elif not isinstance(reference, str | os.PathLike):
         raise InputError("Pass two doses, or the path of a list of cases.")
     elif structures is not None or registration is not None:
         raise InputError("A cohort's structures and registrations belong in its list or folders.")
     else:
-        result = _compare_cohort(Path(reference), prescription, target, limits, progress)
+        result = _compare_cohort(Path(reference), prescription, target, limits, reporter, progress)
+        written = reporter.write_cohort(dose_cohort(result, reference))
     write_tables(result, csv=csv, curves=curves, overwrite=overwrite)
-    return result
+    return replace(result, report=written)
 
 
 def require_free_tables(csv: PathLike | None, curves: PathLike | None, *, overwrite: bool) -> None:
@@ -134,13 +145,14 @@ def _compare_cohort(
     prescription_gy: float | None,
     target: str | None,
     limits: DoseTolerances,
+    reporter: Reporter,
     progress: Progress,
 ) -> DoseCohortComparison:
     listed = {entry.case.name: entry for entry in find_dose_cases(path)}
 
     def job(case: Case) -> DoseComparison:
         entry = listed[case.name]
-        return _compare_case(
+        found = _compare_case(
             entry.files["reference"],
             entry.files["evaluated"],
             entry.files.get("structures"),
@@ -148,7 +160,9 @@ def _compare_cohort(
             prescription_gy if entry.prescription_gy is None else entry.prescription_gy,
             entry.target or target,
             limits,
-        ).without_images()
+        )
+        reporter.add_case(dose_row(case.name, found), partial(comparison_page, found))
+        return found.without_images()
 
     cases = [entry.case for entry in listed.values()]
     results, failures = run_batch(cases, job, stage="Comparing", progress=progress)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -22,6 +23,8 @@ from synthct.metrics.geometry import SCORED_REGIONS, region_labels
 from synthct.metrics.statistics import PairedDifference, Summary, paired_difference, summarise
 from synthct.workflows.batch import Failure, run_batch
 from synthct.workflows.evaluate_case import evaluate_case
+from synthct.workflows.reports.evaluation import evaluation_cohort, evaluation_page, evaluation_row
+from synthct.workflows.reports.reporter import ReportChoice, Reporter
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -44,6 +47,7 @@ class CohortEvaluation:
     notes: Sequence[str]
     versus: "CohortEvaluation | None" = None
     paired: Mapping[str, PairedDifference] | None = None
+    report: Path | None = None
 
 
 def evaluate(
@@ -59,6 +63,8 @@ def evaluate(
     region: str | None = None,
     versus: PathLike | None = None,
     csv: PathLike | None = None,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Evaluation | CohortEvaluation:
@@ -76,11 +82,14 @@ def evaluate(
         region: `AB`, `TH` or `HN` scores only SynthRAD2025's labels; by default the case's own.
         versus: A second method's sCTs for the cohort, to compare with case by case.
         csv: Where to write a row per case.
+        report: An HTML file to write.
+        anonymous: Leave patients, case names and files out of the report.
 
     For a cohort, `mask` and `labels` are folders with an image per case.
     """
     if csv is not None:
         require_free_file(Path(csv), overwrite=overwrite)
+    reporter = Reporter.of(report, anonymous=anonymous, overwrite=overwrite)
     if region:
         region_labels(region)
     if segment and not labels:
@@ -94,15 +103,18 @@ def evaluate(
         if source is not None or registration is not None:
             raise InputError("A cohort's sources and registrations belong in its folders or list.")
         methods = [sct] if versus is None else [sct, versus]
-        result = _evaluate_cohort(methods, Path(ct), mask, labels, scoring, progress)
+        result = _evaluate_cohort(methods, Path(ct), mask, labels, scoring, reporter, progress)
+        subject = {"sCTs": sct, "CTs": ct, "Masks": mask, "Second method": versus}
+        written = reporter.write_cohort(evaluation_cohort(result, subject, scoring))
     elif versus is not None:
         raise InputError("--versus compares two methods over a cohort. Pass a cohort as the CT.")
     else:
         case = _patient(ct, deform=deform)
         result = scoring.run(case, sct, case.ct or ct, mask, labels, registration, source)
+        written = reporter.write(partial(evaluation_page, result))
     if csv is not None:
         write_csv(Path(csv), _rows(result), overwrite=overwrite)
-    return result
+    return replace(result, report=written)
 
 
 @dataclass(frozen=True)
@@ -142,6 +154,7 @@ def _evaluate_cohort(
     mask: ImageSource | None,
     labels: Sequence[ImageSource] | None,
     scoring: _Scoring,
+    reporter: Reporter,
     progress: Progress,
 ) -> CohortEvaluation:
     # Unless the CT is deformed the source is not read, and a case may have both kinds.
@@ -149,15 +162,21 @@ def _evaluate_cohort(
     masks = None if mask is None else _outputs(mask, "mask")
     label_folders = [_outputs(folder, "labels") for folder in labels or ()]
 
-    def score(case: Case, sct: Path) -> Evaluation:
+    def score(case: Case, sct: Path, *, shown: bool) -> Evaluation:
         if case.ct is None:
             raise InputError("It has no real CT to score against.")
         own_labels = [folder.of(case.name) for folder in label_folders]
         own_mask = masks.of(case.name) if masks else None
-        return scoring.run(case, sct, case.ct, own_mask, own_labels).without_images()
+        found = scoring.run(case, sct, case.ct, own_mask, own_labels)
+        if shown:
+            reporter.add_case(evaluation_row(case.name, found), partial(evaluation_page, found))
+        return found.without_images()
 
     finders = [_sct_finder(scts, cohort, cases) for scts in methods]
-    first, *others = (_score_method(cases, *finder, score, progress) for finder in finders)
+    first, *others = (
+        _score_method(cases, *finder, partial(score, shown=finder is finders[0]), progress)
+        for finder in finders
+    )
     return replace(first, versus=others[0], paired=_paired(first, others[0])) if others else first
 
 

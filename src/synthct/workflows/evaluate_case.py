@@ -62,7 +62,7 @@ def evaluate_case(
             f"{total - scored:,} voxels ({1 - scored / total:.1%} of the mask) are not scored, as "
             "the sCT or the CT has no data there."
         )
-    images = ScoredImages(real.volume, on_grid, Volume(inside, grid))
+    images = ScoredImages(real.volume, on_grid, Volume(inside, grid), (synthetic, real))
     return Evaluation(
         **vars(image_scores(images.ct, images.sct, mask=images.mask)),
         mask=origin,
@@ -70,6 +70,7 @@ def evaluate_case(
         range_hu=(MIN_HU, MAX_HU),
         geometry=_geometry(images, labels, segment, scored_labels, links),
         notes=notes,
+        provenance=synthetic.provenance,
         images=images,
     )
 
@@ -155,6 +156,7 @@ def _deformed(ct: Scan, source: Scan) -> Scan:
     return replace(
         Scan.of(resample(ct.volume, source.grid, fill=AIR_HU, warp=found.warp), modality="CT"),
         field_of_view=resample(measured, source.grid, fill=False, warp=found.warp),
+        identity=ct.identity,
         name=ct.name,
         notes=(*ct.notes, f"The CT was deformed onto {source.name}.", *reasons(found.checks)),
     )

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -36,11 +37,21 @@ from synthct.workflows.prepare_export import (
     export_references,
     write_case_lists,
 )
+from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
+from synthct.workflows.reports.training import pair_page, pair_row, preparation_cohort
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _LOCK_NAME = ".lock"
-_OURS = (MANIFEST_NAME, PAIRS_FOLDER, EXPORT_FOLDER, *CASE_LISTS, _LOCK_NAME, f"{PARTIAL_PREFIX}*")
+_OURS = (
+    MANIFEST_NAME,
+    PAIRS_FOLDER,
+    EXPORT_FOLDER,
+    *CASE_LISTS,
+    REPORT_NAME,
+    _LOCK_NAME,
+    f"{PARTIAL_PREFIX}*",
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,7 @@ class Prepared:
     cases: Mapping[str, CaseOutcome]
     reused: int
     failures: Sequence[Failure]
+    report: Path | None
 
 
 def prepare(
@@ -77,6 +89,8 @@ def prepare(
     changes: Mapping[str, Any] | None = None,
     test: int | None = None,
     export: bool = False,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Prepared:
@@ -90,6 +104,8 @@ def prepare(
         test: How many patients nothing may learn from. By default as before, or none.
         export: Also write each registered CT in its source's frame and format.
         overwrite: Allow other settings or another test set than before, and split afresh.
+        report: An HTML file to write, in place of the one in `output`; False for none.
+        anonymous: Leave patients, case names and files out of the report.
     """
     preparation = load_recipe(recipe, changes=changes).preparation
     if export and preparation.simulated_cbcts:
@@ -99,6 +115,7 @@ def prepare(
     listed = find_cases(Path(cases))
     prepared = PreparedData(Path(output))
     require_free_folder(prepared.folder, overwrite=True, ours=_OURS)
+    reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
     prepared.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(prepared.folder / _LOCK_NAME):
         earlier = () if overwrite else _earlier_cases(prepared, preparation, test, listed)
@@ -115,20 +132,26 @@ def prepare(
             test_patients=test or 0,
             earlier={case.ct_fingerprint: case.split for case in earlier},
         )
+        reporter.withdraw()
         prepared.write_manifest(Manifest(preparation=preparation, cases=tuple(split)))
         if export:
             by_name = {case.name: case for case in listed}
             write_case_lists(
                 prepared.folder, split, export_references(prepared, split, by_name, progress)
             )
-    return Prepared(
+    result = Prepared(
         output=prepared.folder,
         preparation=preparation,
         counts=Counter(case.split for case in split),
         cases={c.name: CaseOutcome(c.split, overall(c.checks), reasons(c.checks)) for c in split},
         reused=sum(case.reused for case in stored.values()),
         failures=failures,
+        report=reporter.path,
     )
+    for case in split:
+        reporter.add_case(pair_row(case), partial(pair_page, case, prepared))
+    reporter.write_cohort(preparation_cohort(result, reporter.gallery.rows, Path(cases)))
+    return result
 
 
 def _earlier_cases(

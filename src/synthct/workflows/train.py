@@ -28,6 +28,8 @@ from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
 from synthct.synthesis.prepared import PreparedData
 from synthct.synthesis.training_pairs import training_pairs, with_data_settings
 from synthct.workflows.prepare import Prepared, prepare
+from synthct.workflows.reports.reporter import ReportChoice, Reporter
+from synthct.workflows.reports.training import training_page
 from synthct.workflows.train_folder import TrainingFolder
 from synthct.workflows.train_model import Workshop, initial_method
 from synthct.workflows.train_plan import MEMBER_SUFFIX, plan_jobs
@@ -64,6 +66,7 @@ class Trained:
     prepared: Prepared | None = None
     notes: Sequence[str] = ()
     is_leader: bool = field(default=True, metadata=NOT_IN_JSON)
+    report: Path | None = None
 
 
 def train(
@@ -84,6 +87,8 @@ def train(
     precision: Precision = "auto",
     dry_run: bool = False,
     resume: bool = False,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Trained:
@@ -103,6 +108,8 @@ def train(
         description: Goes into the card: say what the model is for.
         dry_run: Only return the full recipe and the number of parameters.
         resume: Go on from the checkpoints of an interrupted run.
+        report: An HTML file to write, in place of the one beside `output`; False for none.
+        anonymous: Leave patients, case names and files out of the report.
     """
     limits = {"training.minutes": minutes, "training.steps": steps}
     changes = {**(changes or {}), **{k: value for k, value in limits.items() if value is not None}}
@@ -123,6 +130,7 @@ def train(
     if start:
         initial_method(recipes[start.card.modality], channels=len(start.card.channels), start=start)
     require_free_folder(Path(output), overwrite=overwrite or resume, ours=_OURS)
+    reporter = Reporter.of(report, output, anonymous=anonymous, overwrite=overwrite or resume)
     work.require_usable(resume=resume, overwrite=overwrite)
     fabric = join_cluster(hardware)
     progress = progress if fabric.is_global_zero else silent
@@ -135,7 +143,12 @@ def train(
         if not data.exists():
             data = PreparedData(work.path / "prepared")
             outcome = prepare(
-                cases, data.folder, recipe=recipes["MR"], overwrite=True, progress=progress
+                cases,
+                data.folder,
+                recipe=recipes["MR"],
+                report=False,
+                overwrite=True,
+                progress=progress,
             )
         manifest = data.manifest()
         jobs = plan_jobs(manifest.cases, per_region=per_region, folds=folds)
@@ -144,7 +157,7 @@ def train(
                 f"{start_from} takes {', '.join(start.card.channels)}; the cases differ."
             )
         workshop = Workshop(
-            hardware, fabric, start, feature_loss, tensorboard, description, progress
+            data, hardware, fabric, start, feature_loss, tensorboard, description, progress
         )
         fitted = []
         for job in jobs:
@@ -157,6 +170,7 @@ def train(
             fitted[-1].method.networks.cpu()
         names = [job.name for job in jobs] if len(jobs) > 1 else [""]
         if fabric.is_global_zero:
+            reporter.withdraw()
             with output_folder(Path(output), overwrite=overwrite or resume, ours=_OURS) as partial:
                 for name, result in zip(names, fitted, strict=True):
                     write_model(partial / name, result.card, result.method.network)
@@ -169,7 +183,13 @@ def train(
         for name, result in zip(names, fitted, strict=True)
     ]
     parameters = _count(fitted[0].method.network)
-    return Trained(fitted[0].card.recipe, parameters, models, outcome, notes, fabric.is_global_zero)
+    leads = fabric.is_global_zero
+    trained = Trained(
+        fitted[0].card.recipe, parameters, models, outcome, notes, leads, reporter.path
+    )
+    if leads:
+        reporter.write(lambda: training_page(trained, manifest.cases, cases, anonymous=anonymous))
+    return trained
 
 
 def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:

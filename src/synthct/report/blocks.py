@@ -1,0 +1,110 @@
+"""The parts of a page that are text. The page escapes all of it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from synthct.core.results import plain
+from synthct.core.verdict import Check, Status
+
+WORST_FIRST: tuple[Status, ...] = ("fail", "review", "not checked", "pass")
+
+
+@dataclass(frozen=True)
+class Banner:
+    """The verdict. `not checked` is for a result that is measured but not judged."""
+
+    status: Status
+    headline: str
+    reasons: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, verdict: Status, reasons: Sequence[str]) -> "Banner":
+        return cls(verdict, verdict.capitalize(), reasons)
+
+
+@dataclass(frozen=True)
+class Badge:
+    """A table cell in the colour of a status."""
+
+    status: Status
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text or badges. None is shown as a dash."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Named values, such as settings."""
+
+    values: Mapping[str, str]
+
+    @classmethod
+    def of(cls, settings: object) -> "Facts":
+        """List every value of a dataclass, settings or a dictionary, under its dotted key."""
+        return cls(dict(_flattened(plain(settings), "")))
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Every check, worst first. One with a place moves its section's viewer there."""
+
+    checks: Sequence[Check]
+
+    @property
+    def ordered(self) -> list[Check]:
+        return sorted(self.checks, key=lambda check: WORST_FIRST.index(check.status))
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Free text that may name files or patients, so that an anonymous page leaves it out."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A JPEG, as base64."""
+
+    jpeg: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading over blocks: those above, text, a `Chart` or `Views`. Empty ones are skipped."""
+
+    title: str
+    blocks: Sequence[object]
+
+
+def number(value: float | None, form: str) -> str | None:
+    """Format a figure; None where there is none."""
+    return None if value is None or math.isnan(value) else format(value, form)
+
+
+def _flattened(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flattened(item, f"{key}.{name}" if key else name)
+    else:
+        yield key, _words(value)
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_words, value)) or "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "-" if value in (None, "") else str(value)

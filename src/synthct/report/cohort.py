@@ -1,0 +1,237 @@
+"""The page of many cases: worst first, with nothing that failed left out."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from synthct.core.provenance import Provenance
+from synthct.core.verdict import Check, Verdict, overall, reasons
+from synthct.core.version import __version__
+from synthct.metrics.statistics import summarise
+from synthct.report.blocks import (
+    Badge,
+    Banner,
+    Checks,
+    Facts,
+    Notes,
+    Picture,
+    Section,
+    Table,
+    number,
+)
+from synthct.report.changes import Record, Values, changes
+from synthct.report.page import Page, timestamp
+from synthct.report.views import Views
+
+Figures: TypeAlias = Mapping[tuple[str, str], float]
+"""Values by heading and format."""
+
+_VIEWERS = 3
+_SEEN_IN_TRAINING = {True: Badge("review", "yes"), False: "no", None: "unknown"}
+
+
+@dataclass(frozen=True)
+class CaseRow:
+    """One case that has a result.
+
+    Attributes:
+        badness: Orders the cases of one verdict; more is worse.
+        provenance: Of its sCT, where it has one that synthct made.
+        labels: Further columns, of text that names nobody.
+    """
+
+    name: str
+    figures: Figures = field(default_factory=dict)
+    badness: float = 0.0
+    checks: Sequence[Check] = ()
+    notes: Sequence[str] = ()
+    provenance: Provenance | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return overall(self.checks) if self.checks else None
+
+    @property
+    def trained_on(self) -> bool | None:
+        return self.provenance.trained_on if self.provenance else None
+
+    @property
+    def rank(self) -> tuple[int, float, str]:
+        """Sorts the worst first. A case that could not be measured is among the worst."""
+        badness = math.inf if math.isnan(self.badness) else self.badness
+        return ("fail", "review", "pass", None).index(self.verdict), -badness, self.name
+
+
+@dataclass
+class Gallery:
+    """What a batch keeps of each case: its row and a picture, and voxels for the worst few only."""
+
+    rows: list[CaseRow] = field(default_factory=list)
+    pictures: dict[str, Picture] = field(default_factory=dict)
+    viewers: dict[str, Views] = field(default_factory=dict)
+    private: list[str] = field(default_factory=list)
+
+    def add(self, row: CaseRow, own: Page) -> None:
+        """Take a case's row, and the views on the page that it would have alone."""
+        from synthct.report.pictures import still  # Pillow is slow to load.
+
+        self.pictures[row.name] = still(own.views[0])
+        self.private += [row.name, *own.identifying]
+        self.rows = sorted([*self.rows, row], key=lambda case: case.rank)
+        candidates = {**self.viewers, row.name: own.views[0]}
+        self.viewers = {case.name: candidates[case.name] for case in self.rows[:_VIEWERS]}
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """What a command says of its cases, besides their rows.
+
+    Attributes:
+        failures: Why each case that has no result has none.
+        findings: Stand under the table of cases.
+        has_scts: Whether it matters that a model was trained on a case.
+    """
+
+    title: str
+    banner: Banner
+    subject: Mapping[str, object]
+    failures: Mapping[str, str]
+    settings: Facts
+    findings: Sequence[Section] = ()
+    has_scts: bool = True
+
+
+def cohort_page(
+    cohort: Cohort, gallery: Gallery, *, earlier: Record | None, anonymous: bool
+) -> Page:
+    """Return the commissioning record of a cohort."""
+    rows = gallery.rows
+    listed = [*cohort.failures, *(row.name for row in rows)]
+    names = {name: f"Case {n}" if anonymous else name for n, name in enumerate(listed, 1)}
+    counts = _counts(cohort, rows)
+    settings = {**cohort.settings.values, **_makers(rows), "Report by synthct": __version__}
+    record = _record(cohort, rows, counts, settings, anonymous=anonymous)
+    sections = [
+        Section("Summary", [Facts.of(counts), _statistics(rows)]),
+        *([changes(earlier, record)] if earlier and earlier.title == cohort.title else []),
+        Section("Cases, worst first", [_cases(cohort, rows, names, anonymous=anonymous)]),
+        *cohort.findings,
+        Section("Settings", [Facts(settings)]),
+    ]
+    for row in rows:
+        picture = gallery.viewers.get(row.name) or gallery.pictures[row.name]
+        flagged = [check for check in row.checks if check.status != "pass"]
+        blocks = [picture, Checks(flagged) if flagged else None, Notes(row.notes)]
+        sections.append(Section(names[row.name], blocks))
+    banner = replace(cohort.banner, reasons=[*cohort.banner.reasons, *_warnings(cohort, rows)])
+    private = [*gallery.private, *cohort.failures]
+    return Page(cohort.title, banner, cohort.subject, sections, private, vars(record))
+
+
+def verdicts_banner(rows: Sequence[CaseRow], *, failures: int) -> Banner:
+    """Return the worst verdict among the cases, with how many have each."""
+    counts = Counter(row.verdict for row in rows)
+    status: Verdict = "review" if counts["review"] or failures else "pass"
+    headline = f"{counts['pass']} pass, {counts['review']} to review, {counts['fail']} fail"
+    return Banner("fail" if counts["fail"] else status, headline)
+
+
+def _warnings(cohort: Cohort, rows: Sequence[CaseRow]) -> list[str]:
+    total = len(rows) + len(cohort.failures)
+    warnings = {
+        "have no result: a file is missing, or was refused": len(cohort.failures),
+        "were seen by the model in training, and flatter it": sum(
+            bool(row.trained_on) for row in rows
+        ),
+    }
+    return [f"{count} of {total} cases {words}." for words, count in warnings.items() if count]
+
+
+def _counts(cohort: Cohort, rows: Sequence[CaseRow]) -> dict[str, int]:
+    counts = {
+        "Cases listed": len(rows) + len(cohort.failures),
+        "With a result": len(rows),
+        "Missing or refused": len(cohort.failures),
+    }
+    if any(row.verdict for row in rows):
+        for verdict in ("pass", "review", "fail"):
+            counts[f"Verdict {verdict}"] = sum(row.verdict == verdict for row in rows)
+    if cohort.has_scts:
+        counts["Seen in training"] = sum(bool(row.trained_on) for row in rows)
+        counts["Not known if seen in training"] = sum(row.trained_on is None for row in rows)
+    return counts
+
+
+def _makers(rows: Sequence[CaseRow]) -> dict[str, str]:
+    """Return each method, model and setting that made any of the sCTs."""
+    found: dict[str, set[str]] = {}
+    for row in rows:
+        for key, value in Facts.of(row.provenance).values.items() if row.provenance else ():
+            if key not in ("verdict", "trained_on"):
+                found.setdefault(f"sCT {key}", set()).add(value)
+    return {key: "; ".join(sorted(values)) for key, values in found.items()}
+
+
+def _columns(rows: Sequence[CaseRow]) -> dict[tuple[str, str], list[float]]:
+    keys = dict.fromkeys(key for row in rows for key in row.figures)
+    return {key: [row.figures.get(key, math.nan) for row in rows] for key in keys}
+
+
+def _statistics(rows: Sequence[CaseRow]) -> Table | None:
+    lines = []
+    for (heading, form), values in _columns(rows).items():
+        s = summarise(values)
+        spread = number(s.sd, form.lstrip("+"))
+        order = (number(value, form) for value in (s.minimum, s.median, s.maximum))
+        lines.append((heading, s.count, number(s.mean, form), spread, *order))
+    columns = ("Figure", "Cases", "Mean", "SD", "Least", "Median", "Most")
+    return Table(columns, lines) if lines else None
+
+
+def _cases(
+    cohort: Cohort, rows: Sequence[CaseRow], names: Mapping[str, str], *, anonymous: bool
+) -> Table:
+    lines: list[dict[str, object]] = [
+        {"Case": names[name], "Result": Badge("fail", "none"), "Why": "" if anonymous else why}
+        for name, why in cohort.failures.items()
+    ]
+    for row in rows:
+        line: dict[str, object] = {"Case": names[row.name]}
+        line["Result"] = Badge(row.verdict) if row.verdict else "scored"
+        if cohort.has_scts:
+            line["Seen in training"] = _SEEN_IN_TRAINING[row.trained_on]
+        line |= row.labels
+        line |= {heading: number(value, form) for (heading, form), value in row.figures.items()}
+        lines.append(line | {"Why": " ".join(reasons(row.checks))})
+    columns = [*dict.fromkeys(key for line in lines for key in line if key != "Why")]
+    columns += ["Why"] if any(line["Why"] for line in lines) else []
+    return Table(columns, [[line.get(column) for column in columns] for line in lines])
+
+
+def _record(
+    cohort: Cohort,
+    rows: Sequence[CaseRow],
+    counts: Mapping[str, int],
+    settings: Mapping[str, str],
+    *,
+    anonymous: bool,
+) -> Record:
+    means = {
+        (f"{heading}, mean", form): summarise(values).mean
+        for (heading, form), values in _columns(rows).items()
+    }
+    cases: dict[str, Values] = {name: {"Result": "none"} for name in cohort.failures}
+    for row in rows:
+        cases[row.name] = {"Result": row.verdict or "scored", **row.labels, **_rounded(row.figures)}
+    summary = {"Verdict": cohort.banner.headline, **counts, **_rounded(means)}
+    return Record(cohort.title, timestamp(), settings, summary, None if anonymous else cases)
+
+
+def _rounded(figures: Figures) -> Values:
+    return {
+        heading: float(format(value, form)) if math.isfinite(value) else None
+        for (heading, form), value in figures.items()
+    }

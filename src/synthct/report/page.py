@@ -1,0 +1,51 @@
+"""What a report says. `synthct.report.render` turns it into HTML."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from synthct.core.scan import Identity
+from synthct.report.blocks import Banner, Section
+from synthct.report.views import Views
+
+
+@dataclass(frozen=True)
+class Page:
+    """A report.
+
+    Attributes:
+        subject: Whose it is, and which files it is about. An anonymous page leaves it out, and
+            hides its values and `private` wherever else they occur.
+        record: Figures for a later run to compare with; see `synthct.report.changes`.
+    """
+
+    title: str
+    banner: Banner
+    subject: Mapping[str, object]
+    sections: Sequence[Section]
+    private: Sequence[str] = ()
+    record: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def identifying(self) -> list[str]:
+        return [*(str(value) for value in self.subject.values() if value), *self.private]
+
+    @property
+    def views(self) -> list[Views]:
+        return [block for s in self.sections for block in s.blocks if isinstance(block, Views)]
+
+
+def timestamp() -> str:
+    """Return the local time, with its zone."""
+    return f"{datetime.now().astimezone():%Y-%m-%d %H:%M %z}"
+
+
+def patient_facts(*identities: Identity | None) -> dict[str, object]:
+    """Return the start of a page's subject. Where the files disagree, each value is shown."""
+    facts: dict[str, object] = {}
+    headings = {"patient_name": "Patient", "patient_id": "Patient ID", "birth_date": "Born"}
+    for name, heading in headings.items():
+        values = (getattr(identity, name) for identity in identities if identity)
+        facts[heading] = " | ".join(dict.fromkeys(filter(None, values)))
+    return facts

@@ -1,0 +1,135 @@
+"""Still pictures of three planes, for paper, cohorts and DICOM."""
+
+import base64
+import functools
+import io
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from synthct.core.volume import Array
+from synthct.report.blocks import Banner, Picture
+from synthct.report.views import PLANES, Layer, Plane, Views
+
+_MARGIN, _LINE = 22, 22
+_OPACITY = 0.65
+_BAR = (160, 10)
+_MOST_REASON_LINES = 12
+_BANNER_COLOURS = {"pass": "#17703a", "review": "#9a5b00", "fail": "#b3261e"}
+_font = functools.cache(ImageFont.load_default)
+
+
+def still(views: Views) -> Picture:
+    """Draw every layer in three planes, with two layers to a row."""
+    strips = [_strip(views, *pair, width=600, height=300) for pair in layer_pairs(views)]
+    file = io.BytesIO()
+    _tiled(strips, columns=2).save(file, "JPEG", quality=85)
+    return Picture(base64.b64encode(file.getvalue()).decode(), views.caption)
+
+
+def summary(views: Views, banner: Banner) -> Array:
+    """Return the verdict and its reasons above every layer in three planes, as RGB."""
+    strips = [_strip(views, *pair, width=892, height=360) for pair in layer_pairs(views)]
+    sheet = _tiled(strips, columns=1)
+    lines = [
+        line
+        for reason in banner.reasons
+        for line in textwrap.wrap(reason, 115, initial_indent="- ", subsequent_indent="  ")
+    ]
+    if len(lines) > _MOST_REASON_LINES:
+        lines[_MOST_REASON_LINES - 1 :] = ["There is more in the report."]
+    top = 56 + _LINE * len(lines)
+    picture = Image.new("RGB", (sheet.width, top + sheet.height + 2 * _LINE))
+    picture.paste(sheet, (0, top))
+    draw = ImageDraw.Draw(picture)
+    draw.rectangle((0, 0, sheet.width, top - 1), _BANNER_COLOURS[banner.status])
+    _write(draw, (_MARGIN, 26), banner.headline, size=26)
+    for number, line in enumerate(lines):
+        _write(draw, (_MARGIN, 58 + _LINE * number), line)
+    _write(draw, (_MARGIN, picture.height - _LINE), "Synthetic CT by synthct. Research use only.")
+    return np.asarray(picture)
+
+
+def plane_rgb(views: Views, plane: Plane, image: Layer, overlay: Layer | None) -> Array:
+    """Return one plane through the focus, a pixel per voxel."""
+    rgb = image.scale.palette()[plane.cut(image.volume.array, views.focus), :3]
+    if overlay is None:
+        return rgb
+    wash = overlay.scale.palette()[plane.cut(overlay.volume.array, views.focus)]
+    share = wash[..., 3:] * (_OPACITY / 255)
+    return np.asarray(rgb * (1 - share) + wash[..., :3] * share, np.uint8)
+
+
+def layer_pairs(views: Views) -> list[tuple[Layer, Layer | None]]:
+    """Return each image alone, then each overlay on its image."""
+    alone: list[tuple[Layer, Layer | None]] = [(image, None) for image in views.images]
+    return alone + [(views.images[overlay.under], overlay) for overlay in views.overlays]
+
+
+def _strip(
+    views: Views, image: Layer, overlay: Layer | None, *, width: int, height: int
+) -> Image.Image:
+    sizes = views.plane_sizes(width=width, height=height)
+    tallest = max(down for _, down in sizes)
+    strip = Image.new("RGB", (width + 6 * _MARGIN, tallest + 2 * _MARGIN + _LINE))
+    draw = ImageDraw.Draw(strip)
+    _write(draw, (6, _LINE // 2 + 2), (overlay or image).name)
+    if overlay:
+        _colour_bar(strip, overlay)
+    gap = (strip.width - sum(across for across, _ in sizes)) // 3
+    left = gap // 2
+    for plane, (across, down) in zip(PLANES, sizes, strict=True):
+        top = _LINE + _MARGIN + (tallest - down) // 2
+        tile = Image.fromarray(plane_rgb(views, plane, image, overlay))
+        strip.paste(tile.resize((across, down), Image.Resampling.BILINEAR), (left, top))
+        for outline in views.outlines if overlay else ():
+            inside = Image.fromarray(views.outline_in(plane, outline)).resize((across, down))
+            strip.paste(outline.colour, (left, top), _edge(inside))
+        x, y, out = left + across // 2, top + down // 2, _MARGIN // 2
+        places = {
+            "left": (left - out, y),
+            "right": (left + across + out, y),
+            "top": (x, top - out),
+            "bottom": (x, top + down + out),
+        }
+        for edge, letters in plane.letters(views.grid).items():
+            _write(draw, places[edge], letters, size=14, anchor="mm", colour="#ffd75e")
+        left += across + gap
+    return strip
+
+
+def _edge(mask: Image.Image) -> Image.Image:
+    inside = np.pad(np.asarray(mask), 1)
+    core = inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:]
+    return Image.fromarray(inside[1:-1, 1:-1] & ~core)
+
+
+def _colour_bar(strip: Image.Image, overlay: Layer) -> None:
+    scale, left = overlay.scale, strip.width - _BAR[0] - 90
+    bar = Image.fromarray(scale.palette()[None]).resize(_BAR, Image.Resampling.NEAREST)
+    strip.paste(bar, (left, 8), bar)
+    draw, (low, high) = ImageDraw.Draw(strip), scale.limits
+    _write(draw, (left - 6, 13), f"{low:.3g}", size=14, anchor="rm")
+    _write(draw, (left + _BAR[0] + 6, 13), f"{high:.3g} {scale.unit}", size=14)
+
+
+def _tiled(tiles: Sequence[Image.Image], *, columns: int) -> Image.Image:
+    width, height = tiles[0].size
+    sheet = Image.new("RGB", (columns * width, -(-len(tiles) // columns) * height))
+    for number, tile in enumerate(tiles):
+        sheet.paste(tile, (number % columns * width, number // columns * height))
+    return sheet
+
+
+def _write(
+    draw: ImageDraw.ImageDraw,
+    at: tuple[int, int],
+    text: str,
+    *,
+    size: int = 16,
+    anchor: str = "lm",
+    colour: str = "white",
+) -> None:
+    draw.text(at, text, colour, _font(size), anchor)

@@ -1,0 +1,61 @@
+"""The data that the three-plane viewer in a page reads; see `assets/viewer.js`."""
+
+import base64
+from typing import Any
+
+import numpy as np
+from isal import isal_zlib
+
+from synthct.core.parallel import thread_map
+from synthct.core.volume import Array
+from synthct.report.views import PLANES, Layer, Views
+
+
+def viewer_data(views: Views, *, most_bytes: float) -> dict[str, Any]:
+    """Return the voxels and their geometry, with voxels left out evenly if they would not fit."""
+    layers = [*views.images, *views.overlays]
+    for step in range(1, max(views.grid.shape) + 1):
+        kept = (slice(None, None, step),) * 3
+        arrays = [layer.volume.array[kept] for layer in layers]
+        arrays += [_thinned(outline.bits, step, views.grid.shape[2]) for outline in views.outlines]
+        packed = thread_map(_packed, arrays)
+        if sum(map(len, packed)) <= most_bytes:
+            break
+    grid = views.grid.crop(kept)
+    described = [_described(*pair) for pair in zip(layers, packed, strict=False)]
+    outlines = zip(views.outlines, packed[len(layers) :], strict=True)
+    return {
+        "shape": grid.shape,
+        "spacing": grid.spacing_mm.tolist(),
+        "toPatient": grid.affine.tolist(),
+        "toIndex": np.linalg.inv(grid.affine).tolist(),
+        "focus": [index // step for index in views.focus],
+        "planes": [vars(plane) for plane in PLANES],
+        "images": described[: len(views.images)],
+        "overlays": described[len(views.images) :],
+        "outlines": [{"colour": outline.colour, "voxels": text} for outline, text in outlines],
+    }
+
+
+def _thinned(bits: Array, step: int, columns: int) -> Array:
+    if step == 1:
+        return bits
+    mask = np.unpackbits(bits[::step, ::step], axis=-1, count=columns)
+    return np.packbits(mask[..., ::step], axis=-1)
+
+
+def _packed(codes: Array) -> str:
+    """Deflate the steps from byte to byte. It loses nothing, and browsers undo it natively."""
+    steps = np.diff(codes.ravel(), prepend=np.uint8(0))
+    return base64.b64encode(isal_zlib.compress(steps.tobytes(), 1)).decode()
+
+
+def _described(layer: Layer, voxels: str) -> dict[str, Any]:
+    scale = layer.scale
+    return {
+        "voxels": voxels,
+        "values": [float(f"{value:.4g}") for value in scale.decoded()],
+        "palette": scale.palette().tolist(),
+        "unit": scale.unit,
+        "windowed": scale.window is not None,
+    }

@@ -1,0 +1,1 @@
+"""Each command's report, composed from the parts in `synthct.report`."""

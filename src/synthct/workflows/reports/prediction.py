@@ -1,0 +1,130 @@
+"""The reports of `synthct predict`, and the picture that goes with a DICOM series."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from synthct.core.frames import place_in_frame
+from synthct.core.provenance import Provenance
+from synthct.core.scan import Scan
+from synthct.core.volume import Array, Volume
+from synthct.rasterise import in_frame
+from synthct.report.blocks import Banner, Checks, Facts, Notes, Section
+from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
+from synthct.report.page import Page, patient_facts
+from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, grey_scale_of
+from synthct.report.views import Layer, Views
+from synthct.workflows.batch import Failure
+from synthct.workflows.reports.reporter import failure_reasons, write_page
+
+if TYPE_CHECKING:
+    from synthct.workflows.predict_scan import Prediction
+
+_HEADLINES = {
+    "pass": "Pass",
+    "review": "Review before use",
+    "fail": "Fail: do not use this sCT",
+}
+_SEEN = "The model saw this scan in training, so it says little about new patients."
+
+
+def write_prediction_report(
+    path: Path,
+    prediction: Prediction,
+    scan: Scan,
+    *,
+    anonymous: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write the report of a prediction that still holds its sCT."""
+    write_page(path, prediction_page(prediction, scan), anonymous=anonymous, overwrite=overwrite)
+
+
+def summary_picture(prediction: Prediction, scan: Scan) -> Array:
+    """Return the verdict above the source and the sCT in three planes, as RGB. It names nobody."""
+    from synthct.report.pictures import summary
+
+    return summary(_views(prediction, scan), _banner(prediction))
+
+
+def prediction_page(prediction: Prediction, scan: Scan) -> Page:
+    """Compose the report of one scan."""
+    views = _views(prediction, scan)
+    subject = {**patient_facts(scan.identity), "Scan": scan.name, "sCT": prediction.output}
+    geometry = {"grid": str(scan.grid), "channels": list(scan.channels)}
+    sections = [
+        Section("Images and checks", [views, Checks(prediction.checks)]),
+        Section("Notes", [Notes(prediction.notes)]),
+        Section("Scan", [Facts.of(vars(scan.acquisition) | geometry)]),
+        provenance_section(prediction.provenance),
+    ]
+    return Page("Synthetic CT", _banner(prediction), subject, sections)
+
+
+def prediction_row(name: str, prediction: Prediction) -> CaseRow:
+    """Return a case's line in its cohort's report."""
+    return CaseRow(
+        name,
+        badness=len(prediction.reasons),
+        checks=prediction.checks,
+        notes=prediction.notes,
+        provenance=prediction.provenance,
+        labels={"sCT written": "yes" if prediction.output else "no"},
+    )
+
+
+def prediction_cohort(rows: Sequence[CaseRow], failures: Sequence[Failure], cases: Path) -> Cohort:
+    """Compose the report of many scans."""
+    banner = verdicts_banner(rows, failures=len(failures))
+    title = "Synthetic CT of a cohort"
+    return Cohort(title, banner, {"Cases": cases}, failure_reasons(failures), Facts({}))
+
+
+def source_layers(scan: Scan) -> list[Layer]:
+    """Return each channel of an MR or CBCT."""
+    modality = scan.acquisition.modality
+    kind = modality if modality in ("MR", "CBCT") else "Source"
+    return [
+        Layer(kind if len(scan.channels) == 1 else f"{kind} {name}", image, grey_scale_of(image))
+        for name, image in scan.channels.items()
+    ]
+
+
+def provenance_section(provenance: Provenance | None) -> Section:
+    """Say how an sCT was made, if synthct made it."""
+    return Section("How the sCT was made", [provenance and Facts.of(provenance)])
+
+
+def provenance_warnings(provenance: Provenance | None) -> list[str]:
+    """Return what a reader of an sCT's scores must know of it."""
+    if provenance is None:
+        return []
+    own = f"The sCT was made with the verdict {provenance.verdict}."
+    return [own] * (provenance.verdict != "pass") + [_SEEN] * bool(provenance.trained_on)
+
+
+def _banner(prediction: Prediction) -> Banner:
+    skipped = [check.name for check in prediction.checks if check.status == "not checked"]
+    reasons = [*prediction.reasons, *[_SEEN] * bool(prediction.provenance.trained_on)]
+    if skipped:
+        reasons.append(f"Not checked: {', '.join(skipped)}.")
+    return Banner(prediction.verdict, _HEADLINES[prediction.verdict], reasons)
+
+
+def _views(prediction: Prediction, scan: Scan) -> Views:
+    """Show everything in the scan's frame, which is that of the checks' places."""
+    sct, links = prediction.sct, getattr(prediction, "links", None)
+    assert sct is not None
+    grid = place_in_frame(sct.grid, scan.grid, names=("The sCT", scan.name), links=links)
+    images = [*source_layers(scan), Layer("sCT", Volume(sct.array, grid), HOUNSFIELD)]
+    doubt = getattr(prediction, "uncertainty", None)
+    overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
+    carried = prediction.structures.structures if prediction.structures else ()
+    structures = [in_frame(s, grid.frame_uid, links=links) for s in carried]
+    flagged = [check for check in Checks(prediction.checks).ordered if check.status != "pass"]
+    focus_mm = next((check.where_mm for check in flagged if check.where_mm), None)
+    return Views.of(
+        images, overlays, like=grid, structures=structures, focus_mm=focus_mm, washed=False
+    )
