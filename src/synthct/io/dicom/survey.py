@@ -18,7 +18,7 @@ from synthct.io.dicom.stacks import Stack, sort_series
 from synthct.io.folders import some_names
 from synthct.io.formats.image_file import image_suffix
 
-_IMAGE_CLASSES = {
+IMAGE_CLASSES = {
     uid.CTImageStorage,
     uid.EnhancedCTImageStorage,
     uid.LegacyConvertedEnhancedCTImageStorage,
@@ -148,7 +148,7 @@ def _sort_file(dataset: Dataset, path: Path, found: Survey) -> list[Frame]:
 
 
 def _reason_to_skip(dataset: Dataset, sop_class: str) -> str:
-    if sop_class not in _IMAGE_CLASSES:
+    if sop_class not in IMAGE_CLASSES:
         return f"not a CT or MR image: {uid.UID(sop_class).name or 'DICOMDIR'}"
     image_type = text(dataset, "ImageType").split("\\")
     if "LOCALIZER" in image_type:

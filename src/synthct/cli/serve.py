@@ -1,0 +1,108 @@
+"""`synthct serve`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from synthct.cli.output import Json, show, show_lines, show_table
+from synthct.core.errors import InputError
+
+if TYPE_CHECKING:
+    from synthct.node.checkup import Checkup
+    from synthct.node.jobs import Job
+    from synthct.node.service import Node
+
+
+def serve(
+    config: Path | None = None,
+    /,
+    *,
+    example: bool = False,
+    check: bool = False,
+    jobs: bool = False,
+    release: int | None = None,
+    discard: int | None = None,
+    json: Json = False,
+) -> int:
+    """Run a DICOM node: receive a scan, and send its sCT.
+
+    Args:
+        config: The node's TOML file.
+        example: Print a commented configuration to start from.
+        check: Try the configuration, its models and its destinations, and exit.
+        jobs: List the jobs, and exit.
+        release: Let this job's held sCT be sent, and exit.
+        discard: Give up this job or planning CT, and exit.
+    """
+    from synthct import node
+
+    if example + check + jobs + (release is not None) + (discard is not None) > 1:
+        raise InputError("Give only one of --example, --check, --jobs, --release and --discard.")
+    if example:
+        from synthct.node.config import EXAMPLE
+
+        text = EXAMPLE.read_text(encoding="utf-8")
+        show({"example": text}, lambda _: print(text, end=""), json=json)
+    elif config is None:
+        raise InputError("Give a configuration file. `synthct serve --example` prints one.")
+    elif check:
+        checkup = node.check(config)
+        show(checkup, _show_checkup, json=json)
+        return InputError.exit_status if checkup.verdict == "fail" else 0
+    elif jobs:
+        show(node.list_jobs(config), _show_jobs, json=json)
+    elif release is not None:
+        show(node.release(config, release), _show_job, json=json)
+    elif discard is not None:
+        show(node.discard(config, discard), _show_job, json=json)
+    else:
+        _run(config, json=json)
+    return 0
+
+
+def _run(config: Path, *, json: bool) -> None:
+    import logging
+
+    from synthct.node.jobs import log
+    from synthct.node.service import serve
+
+    # Only the node's own log is shown: the libraries' may quote headers.
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    with serve(config) as node, contextlib.suppress(KeyboardInterrupt):
+        show(node, _show_node, json=json)
+        sys.stdout.flush()
+        node.wait()
+
+
+def _show_node(node: Node) -> None:
+    show_lines(
+        f"{node.ae_title} listens on {node.address}, port {node.port}. Stop it with Ctrl+C.",
+        f"Status page: {node.status_url}",
+    )
+
+
+def _show_checkup(checkup: Checkup) -> None:
+    rows = [(check.name, check.status, check.message) for check in checkup.checks]
+    show_table(("Check", "Result", "Finding"), rows)
+
+
+def _show_job(job: Job) -> None:
+    _show_jobs([job])
+
+
+def _show_jobs(jobs: Sequence[Job]) -> None:
+    rows = [
+        (
+            *(job.id, job.patient_id, f"{job.modality} {job.description}", job.state, job.verdict),
+            " ".join([job.reason, *(delivery.error for delivery in job.undelivered)]).strip(),
+        )
+        for job in jobs
+    ]
+    show_table(("Job", "Patient ID", "Series", "State", "Verdict", "Details"), rows)

@@ -1,0 +1,65 @@
+"""Pictures for the planning system, as Secondary Capture images."""
+
+import datetime
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from pydicom import uid
+from pydicom.dataset import Dataset, FileMetaDataset
+
+from synthct.core.scan import Identity
+from synthct.core.version import __version__
+from synthct.core.volume import Array
+from synthct.io.dicom.equipment import Equipment
+from synthct.io.dicom.identity import copy_identity, new_uid
+
+_SIDE, _MARGIN, _LINE_HEIGHT = 768, 24, 28
+_LINE_CHARACTERS = 66
+_MOST_COMMENT_CHARACTERS = 10_000
+
+
+def notice_picture(title: str, paragraphs: Sequence[str]) -> Array:
+    """Return a picture of text."""
+    lines = [line for text in paragraphs for line in (*textwrap.wrap(text, _LINE_CHARACTERS), "")]
+    picture = Image.new("RGB", (_SIDE, _SIDE))
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(20)
+    draw.text((_MARGIN, _MARGIN), title, fill="orange", font=ImageFont.load_default(30))
+    for row, line in enumerate(lines, 3):
+        draw.text((_MARGIN, row * _LINE_HEIGHT), line, fill="white", font=font)
+    return np.asarray(picture)
+
+
+def write_capture(
+    picture: Array,
+    folder: Path,
+    *,
+    identity: Identity,
+    equipment: Equipment,
+    description: str,
+    comment: str,
+) -> None:
+    """Write an RGB picture into a new folder, as a series of its own in the source's study."""
+    image = Dataset()
+    copy_identity(identity, image)
+    image.SOPClassUID = uid.SecondaryCaptureImageStorage
+    image.SOPInstanceUID, image.SeriesInstanceUID = new_uid(), new_uid()
+    image.Modality, image.ConversionType = "OT", "WSD"
+    image.ImageType = ["DERIVED", "SECONDARY"]
+    now = datetime.datetime.now()
+    image.SeriesDate = image.ContentDate = f"{now:%Y%m%d}"
+    image.SeriesTime = image.ContentTime = f"{now:%H%M%S}"
+    image.SeriesNumber, image.InstanceNumber = int(f"8{now:%H%M%S}"), 1
+    image.SeriesDescription = description
+    plain = " ".join(comment.split()).encode("ascii", "replace").decode()
+    image.ImageComments = plain[:_MOST_COMMENT_CHARACTERS]
+    image.Laterality = image.PatientOrientation = ""
+    image.Manufacturer, image.StationName = equipment.manufacturer, equipment.station_name
+    image.SoftwareVersions = f"synthct {__version__}"
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    image.set_pixel_data(np.ascontiguousarray(picture), "RGB", 8, generate_instance_uid=False)
+    folder.mkdir(parents=True)
+    image.save_as(folder / "picture.dcm", enforce_file_format=True)

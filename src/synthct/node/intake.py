@@ -1,0 +1,199 @@
+"""Put received images on the disk, and say when their series is due."""
+
+import contextlib
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom.dataset import Dataset
+
+from synthct.core.errors import InputError
+from synthct.io.dicom.files import open_dicom, refusing_damage, text
+from synthct.io.dicom.frames import read_frames
+from synthct.io.dicom.pixels import stored_planes
+from synthct.node.config import NodeSettings
+from synthct.node.jobs import Job, find_jobs, log, set_state, withdraw
+from synthct.node.store import Store, flush
+
+OUT_OF_RESOURCES, MALFORMED, CONFLICT = 0xA700, 0xA900, 0xC001
+_OPEN, _ENDED = ("queued", "waiting"), ("superseded", "discarded")
+_OWNER = ("PatientID", "PatientName", "PatientBirthDate", "PatientPosition")
+_PLACE = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+
+
+class RefusalError(Exception):
+    """An image is not stored. The message goes to the sender, so it has 64 characters at most."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Intake:
+    """The way into the queue."""
+
+    store: Store
+    settings: NodeSettings
+
+    def accept(self, header: Dataset, content: bytes, *, caller: str) -> None:
+        """Return once the image is on the disk and in the queue, or raise RefusalError."""
+        uid = text(header, "SOPInstanceUID")
+        if not uid or not text(header, "SeriesInstanceUID"):
+            raise RefusalError(MALFORMED, "The image has no instance UID or no series UID")
+        try:
+            with self.store.transaction():
+                series = self._series(header, caller)
+                is_new = self._keep(series, uid, content)
+                self._expect_more(series, is_new=is_new)
+                self.store.sql("DELETE FROM refusals WHERE series = ? AND uid = ?", series, uid)
+        except RefusalError as refusal:
+            self._record(header, caller, refusal)
+            raise
+        except (OSError, sqlite3.Error) as error:
+            unwritten = RefusalError(OUT_OF_RESOURCES, "The node could not write to its disk")
+            self._record(header, caller, unwritten)
+            raise unwritten from error
+
+    def end_transfer(self, series_uids: Iterable[str], *, released: bool) -> None:
+        """Note that the association that brought these series was released, or else broke off."""
+        with self.store.transaction():
+            for uid in series_uids:
+                for job in find_jobs(self.store, "series_uid = ? AND state = 'queued'", uid):
+                    self.store.sql(
+                        "UPDATE series SET unfinished = ?, transfers = transfers + ? WHERE id = ?",
+                        *(not released, released, job.series),
+                    )
+                    self._schedule(job.id, job.series)
+
+    def resume(self) -> None:
+        """After a start, give senders time to go on with the series that they had begun."""
+        with self.store.transaction():
+            for job in find_jobs(self.store, "state = 'queued'"):
+                # A sender that opens an association per slice may have been between two of them.
+                split = self.store.sql("SELECT transfers > 1 FROM series WHERE id = ?", job.series)
+                self._schedule(job.id, job.series, patiently=split[0][0], not_before=job.due)
+
+    def _series(self, header: Dataset, caller: str) -> int:
+        uid = text(header, "SeriesInstanceUID")
+        if rows := self.store.sql("SELECT id FROM series WHERE uid = ?", uid):
+            return int(rows[0]["id"])
+        series = self.store.insert(
+            "series",
+            uid=uid,
+            caller=caller,
+            modality=text(header, "Modality"),
+            description=text(header, "SeriesDescription"),
+            patient_id=text(header, "PatientID"),
+            birth_date=text(header, "PatientBirthDate"),
+        )
+        self.store.insert("jobs", series=series, due=time.time(), changed=time.time())
+        return series
+
+    def _keep(self, series: int, uid: str, content: bytes) -> bool:
+        """Store an image unless it is here already, and say whether it is new."""
+        if rows := self.store.sql("SELECT series, id FROM instances WHERE uid = ?", uid):
+            if not _is_same_image(self.store.instance_path(*rows[0]), content, self.store.folder):
+                raise RefusalError(CONFLICT, "The node holds another image with this instance UID")
+            return False
+        spare = shutil.disk_usage(self.store.folder).free - len(content)
+        if spare < self.settings.least_free_gb * 1e9:
+            raise RefusalError(OUT_OF_RESOURCES, "The node's disk is full")
+        instance = self.store.insert("instances", uid=uid, series=series)
+        path = self.store.instance_path(series, instance)
+        if not path.parent.exists():
+            path.parent.mkdir()
+            flush(self.store.received)
+        path.write_bytes(content)
+        flush(path, path.parent)
+        return True
+
+    def _record(self, header: Dataset, caller: str, refusal: RefusalError) -> None:
+        with contextlib.suppress(sqlite3.Error), self.store.transaction():
+            series = self._series(header, caller)
+            is_open = self._latest(series).state in _OPEN
+            if is_open or refusal.status != CONFLICT:
+                self.store.sql(
+                    "INSERT OR REPLACE INTO refusals VALUES (?, ?, ?)",
+                    *(series, text(header, "SOPInstanceUID"), str(refusal)),
+                )
+            if is_open:
+                self._expect_more(series, is_new=False)
+
+    def _latest(self, series: int) -> Job:
+        return find_jobs(self.store, "series = ? ORDER BY id DESC LIMIT 1", series)[0]
+
+    def _expect_more(self, series: int, *, is_new: bool) -> None:
+        """Sending a series again is how one asks for another try, but it never repeats an sCT."""
+        job = self._latest(series)
+        in_doubt = job.state in ("working", "held") and transfer_doubts(self.store, series)
+        may_retry = job.state in (*_OPEN, "failed", "ignored", "discarded")
+        if is_new or may_retry or in_doubt:
+            self.store.update("series", series, unfinished=True)
+            self._schedule(self._reopen(job, "More images arrived"), series)
+
+    def _reopen(self, job: Job, cause: str) -> int:
+        """Return the queued job of the series: this one, or a successor."""
+        if job.state == "waiting":
+            set_state(self.store, job.id, "queued", reason="")
+        if job.state in _OPEN:
+            return job.id
+        version = job.version + (job.verdict in ("pass", "review"))
+        successor = self.store.insert(
+            "jobs", series=job.series, version=version, due=time.time(), changed=time.time()
+        )
+        before = f"This job was {job.state}. {job.reason}".strip()
+        withdraw(self.store, job.id, "superseded", f"{cause}; see job {successor}. {before}")
+        log.info("Job %d: takes over from job %d", successor, job.id)
+        users = "id IN (SELECT job FROM uses WHERE used = ?)"
+        for user in find_jobs(self.store, f"{users} AND state NOT IN (?, ?)", job.id, *_ENDED):
+            self._reopen(user, f"Job {job.id}, which it used, got more images")
+        return successor
+
+    def _schedule(
+        self, job: int, series: int, *, patiently: bool = False, not_before: float = 0
+    ) -> None:
+        seconds = self.settings.quiet_seconds
+        if patiently or transfer_doubts(self.store, series):
+            seconds = max(seconds, self.settings.resume_seconds)
+        self.store.update("jobs", job, due=max(time.time() + seconds, not_before))
+
+
+def transfer_doubts(store: Store, series: int) -> list[str]:
+    """Return why slices may be missing from the ends of a series, where they leave no gap."""
+    refused = "SELECT reason, count(*) FROM refusals WHERE series = ? GROUP BY reason"
+    doubts = [
+        f"{reason}, so it refused {count} of the images."
+        for reason, count in store.sql(refused, series)
+    ]
+    if store.sql("SELECT 1 FROM series WHERE id = ? AND unfinished", series):
+        doubts.append("The transfer broke off.")
+    return doubts
+
+
+def _is_same_image(path: Path, content: bytes, scratch: Path) -> bool:
+    """An archive may send an image again in another transfer syntax, or with tags of its own."""
+    if path.read_bytes() == content:
+        return True
+    offered = scratch / "offered.dcm"
+    try:
+        offered.write_bytes(content)
+        (facts, planes), (other_facts, other_planes) = _meaning(path), _meaning(offered)
+    except InputError:
+        return False
+    finally:
+        offered.unlink(missing_ok=True)
+    return facts == other_facts and np.array_equal(planes, other_planes)
+
+
+def _meaning(path: Path) -> tuple[list[object], np.ndarray]:
+    header = open_dicom(path, pixels=False)
+    with refusing_damage(path):
+        frames = read_frames(header, path)
+    facts: list[object] = [text(header, keyword) for keyword in (*_OWNER, *_PLACE)]
+    facts += [(f.position_mm, f.cosines, f.pixel_spacing_mm, f.rescale) for f in frames]
+    return facts, np.array(list(stored_planes(frames)))

@@ -1,0 +1,56 @@
+"""What the receiving and the sending side share: the application entity, sockets and TLS."""
+
+import socket
+import ssl
+from typing import Any
+
+from pynetdicom import AE, evt
+
+from synthct.core.errors import InputError
+from synthct.node.config import Tls
+
+TIMEOUT_SECONDS = 60
+_CONNECT_SECONDS = 10
+_PDU_BYTES = 2**20
+
+
+def application_entity(title: str) -> AE:
+    entity = AE(title)
+    entity.maximum_pdu_size = _PDU_BYTES
+    entity.connection_timeout = _CONNECT_SECONDS
+    entity.dimse_timeout = entity.network_timeout = TIMEOUT_SECONDS
+    return entity
+
+
+def tune_socket(event: evt.Event) -> None:
+    """pynetdicom would wait for ever on a stalled peer, and 40 ms on each short packet."""
+    connection: Any = event.assoc.dul.socket
+    connection.socket.settimeout(TIMEOUT_SECONDS)
+    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+class _ServerContext(ssl.SSLContext):
+    """Leaves the handshake to each association's thread, so a silent caller blocks no other."""
+
+    def wrap_socket(self, *arguments: Any, **options: Any) -> ssl.SSLSocket:
+        return super().wrap_socket(*arguments, **options | {"do_handshake_on_connect": False})
+
+
+def tls_context(tls: Tls, *, server: bool) -> ssl.SSLContext:
+    """Return a context that shows the node's certificate and demands a trusted one in return."""
+    context = (
+        _ServerContext(ssl.PROTOCOL_TLS_SERVER)
+        if server
+        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    )
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_mode = ssl.CERT_REQUIRED
+    try:
+        context.load_cert_chain(tls.certificate, tls.key, password="")
+        context.load_verify_locations(tls.trusted)
+    except OSError as error:
+        raise InputError(
+            f"{tls.certificate}, {tls.key} or {tls.trusted} cannot be used: {error.strerror}. "
+            "Give PEM files, and the certificate's own key without a password."
+        ) from error
+    return context

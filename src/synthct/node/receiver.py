@@ -1,0 +1,114 @@
+"""The storage and verification provider."""
+
+import ipaddress
+import weakref
+from typing import Any
+
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pynetdicom import evt
+from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import A_RELEASE
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from synthct.io.dicom.files import text
+from synthct.io.dicom.survey import IMAGE_CLASSES
+from synthct.node.config import NodeSettings
+from synthct.node.intake import MALFORMED, Intake, RefusalError
+from synthct.node.jobs import log
+from synthct.node.network import application_entity, tls_context, tune_socket
+
+# In order of preference, so that no sender compresses, least of all lossily, on our account.
+TRANSFER_SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.RLELossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.JPEGLSNearLossless,
+    uid.JPEG2000,
+)
+_MOST_ASSOCIATIONS = 16
+_CALLER_NOT_RECOGNISED = (0x01, 0x01, 0x03)
+
+
+class Receiver:
+    """Listens from its creation until it is closed."""
+
+    def __init__(self, settings: NodeSettings, intake: Intake) -> None:
+        self._settings, self._intake = settings, intake
+        self._series_uids = weakref.WeakKeyDictionary[Association, set[str]]()
+        entity = application_entity(settings.ae_title)
+        entity.require_called_aet = True
+        entity.maximum_associations = _MOST_ASSOCIATIONS
+        entity.add_supported_context(Verification)
+        for sop_class in IMAGE_CLASSES:
+            entity.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
+        tls = settings.tls
+        self._server: Any = entity.start_server(
+            (str(settings.address), settings.port),
+            block=False,
+            ssl_context=tls_context(tls, server=True) if tls and tls.incoming else None,
+            evt_handlers=[
+                (evt.EVT_CONN_OPEN, tune_socket),
+                (evt.EVT_REQUESTED, self._admit),
+                (evt.EVT_C_STORE, self._store),
+                (evt.EVT_ACSE_RECV, self._end_transfer),
+            ],
+        )
+        self.port: int = self._server.server_address[1]
+
+    def close(self) -> None:
+        self._server.shutdown()
+        for association in self._server.active_associations:
+            if association.is_established:
+                association.abort()
+
+    def _admit(self, event: evt.Event) -> None:
+        """pynetdicom goes on if a handler fails, so any failure here must end in a rejection."""
+        peer: Any = event.assoc.requestor
+        admitted = False
+        try:
+            admitted = is_admitted(self._settings, peer.primitive.calling_ae_title, peer.address)
+        finally:
+            if not admitted:
+                event.assoc.acse.send_reject(*_CALLER_NOT_RECOGNISED)
+                log.warning("Turned away %r at %s", peer.primitive.calling_ae_title, peer.address)
+                event.assoc.kill()
+
+    def _store(self, event: evt.Event) -> Dataset:
+        caller, answer = event.assoc.requestor.ae_title, Dataset()
+        answer.Status = 0
+        try:
+            header = _header(event)
+            self._series_uids.setdefault(event.assoc, set()).add(text(header, "SeriesInstanceUID"))
+            self._intake.accept(header, event.encoded_dataset(), caller=caller)
+        except RefusalError as refusal:
+            answer.Status, answer.ErrorComment = refusal.status, str(refusal)
+            log.warning("Refused an image from %r: %s", caller, refusal)
+        return answer
+
+    def _end_transfer(self, event: Any) -> None:
+        """This runs before a release is answered, so a sender that saw one can rely on it."""
+        if series_uids := self._series_uids.pop(event.assoc, None):
+            self._intake.end_transfer(series_uids, released=isinstance(event.primitive, A_RELEASE))
+
+
+def is_admitted(settings: NodeSettings, ae_title: str, address: str) -> bool:
+    """Say whether a caller is listed; with none listed, whether it is on this machine."""
+    origin = ipaddress.ip_address(address)
+    origin = getattr(origin, "ipv4_mapped", None) or origin
+    if not settings.callers:
+        return origin.is_loopback
+    return any(c.ae_title == ae_title.strip() and origin in c.address for c in settings.callers)
+
+
+def _header(event: evt.Event) -> Dataset:
+    try:
+        return event.dataset
+    except Exception as error:  # pydicom raises errors of many kinds.
+        raise RefusalError(MALFORMED, "The image cannot be decoded") from error

@@ -1,0 +1,146 @@
+"""`synthct serve`: run the parts of a node together."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import filelock
+
+from synthct.core.errors import InputError
+from synthct.core.results import NOT_IN_JSON
+from synthct.node.config import Config, NodeSettings, node_settings
+from synthct.node.intake import Intake
+from synthct.node.models import load_routes
+from synthct.node.network import tls_context
+from synthct.node.receiver import Receiver
+from synthct.node.retention import remove_expired
+from synthct.node.sender import Sender
+from synthct.node.status_page import StatusPage
+from synthct.node.store import LOCK_NAME, Store
+from synthct.node.worker import Worker, log_fault
+
+_POLL_SECONDS = 0.2
+_SWEEP_SECONDS = 600.0
+_PAUSE_AFTER_FAULT_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Node:
+    """A running node. Close it, or use it in a `with` block."""
+
+    ae_title: str
+    address: str
+    port: int
+    status_url: str
+    _parts: contextlib.ExitStack = field(repr=False, metadata=NOT_IN_JSON)
+
+    def wait(self) -> None:
+        """Sleep until the process is interrupted."""
+        while True:
+            time.sleep(3600)
+
+    def close(self) -> None:
+        """Stop listening, and let the job and the deliveries in hand finish."""
+        self._parts.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def serve(config: Config) -> Node:
+    """Start a DICOM node in background threads, and return once it listens.
+
+    It logs to the `synthct.node` logger. Ending the process at any moment loses nothing.
+
+    Args:
+        config: A TOML file like the one that `synthct serve --example` prints, or its settings.
+    """
+    settings = node_settings(config)
+    if settings.tls:
+        tls_context(settings.tls, server=False)
+    routes = load_routes(settings)
+    with contextlib.ExitStack() as parts:
+        store = parts.enter_context(contextlib.closing(Store(settings.folder)))
+        parts.enter_context(_sole_owner(settings))
+        intake = Intake(store, settings)
+        intake.resume()
+        _resume_outbox(store, settings)
+        threads = parts.enter_context(contextlib.ExitStack())
+        with _naming_port(settings.status_port, key="status_port"):
+            page = parts.enter_context(contextlib.closing(StatusPage(store, settings)))
+        with _naming_port(f"{settings.port} of {settings.address}", key="port"):
+            receiver = parts.enter_context(contextlib.closing(Receiver(settings, intake)))
+        steps = [Sender(store, settings, each).send_next for each in settings.destinations]
+        for step in (*steps, Worker(store, settings, routes).work_next):
+            threads.enter_context(_repeating(step, _POLL_SECONDS))
+        sweep = functools.partial(remove_expired, store, settings)
+        threads.enter_context(_repeating(sweep, min(_SWEEP_SECONDS, settings.keep_days * 86_400)))
+        return Node(
+            settings.ae_title, str(settings.address), receiver.port, page.url, parts.pop_all()
+        )
+
+
+@contextlib.contextmanager
+def _sole_owner(settings: NodeSettings) -> Iterator[None]:
+    lock = filelock.FileLock(settings.folder / LOCK_NAME, timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another node is using {settings.folder}. Stop it, or set another `folder`."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _naming_port(port: object, *, key: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Port {port} cannot be opened: {error.strerror}. Set another `{key}`."
+        ) from error
+
+
+def _resume_outbox(store: Store, settings: NodeSettings) -> None:
+    """Try everything again at once, since a restart often follows a repair."""
+    store.sql("UPDATE outbox SET due = ?, attempts = 0, error = '' WHERE due NOT NULL", time.time())
+    names = [destination.name for destination in settings.destinations]
+    store.sql(
+        f"UPDATE outbox SET error = ? WHERE destination NOT IN ({', '.join('?' * len(names))})",
+        "It is no longer in the configuration. Restore it, or discard the job.",
+        *names,
+    )
+
+
+@contextlib.contextmanager
+def _repeating(step: Callable[[], bool | None], pause_seconds: float) -> Iterator[None]:
+    """Call `step` again and again in a thread, with a pause whenever it found nothing to do."""
+    stopping = threading.Event()
+
+    def repeat() -> None:
+        while not stopping.is_set():
+            try:
+                if not step():
+                    stopping.wait(pause_seconds)
+            except Exception as error:  # Such as a queue that cannot be written for now.
+                log_fault(error)
+                stopping.wait(_PAUSE_AFTER_FAULT_SECONDS)
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()

@@ -1,0 +1,131 @@
+"""The work on one job: from its stored images to an outcome, and the files to send."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from synthct.core.errors import InputError
+from synthct.core.progress import silent
+from synthct.core.scan import Scan
+from synthct.core.verdict import Check, overall, reasons
+from synthct.io.channels import DIXON_CHANNELS
+from synthct.io.dicom.ct_series import require_dicom_facts, write_ct_series
+from synthct.io.dicom.series import read_stacks
+from synthct.io.dicom.stacks import Stack
+from synthct.io.images import read_scan
+from synthct.node.capture import write_capture
+from synthct.node.config import Match, NodeSettings, PlanningCts, Rule
+from synthct.node.jobs import PLANNING_CT, REPORT_NAME, Job
+from synthct.node.models import Route
+from synthct.node.routing import (
+    Outcome,
+    dixon_partners,
+    dixon_role,
+    doubts,
+    planning_ct_for,
+    whole_stacks,
+)
+from synthct.node.store import Store
+from synthct.synthesis.planning_ct import Planning
+from synthct.synthesis.planning_ct.checks import require_planning_ct
+from synthct.workflows.predict_scan import Prediction
+from synthct.workflows.reports.prediction import summary_picture, write_prediction_report
+
+_ANY_LENGTH = Match(least_length_mm=0)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Its methods raise InputError for a bad series, and Outcome where there is nothing to do."""
+
+    store: Store
+    settings: NodeSettings
+    job: Job
+
+    def keep_planning_ct(self, match: PlanningCts) -> Outcome:
+        stacks = whole_stacks(self.store, self.job, match)
+        self._require_certain(stacks)
+        require_planning_ct(read_stacks(stacks, name="The series"))
+        return Outcome("kept", "It is a planning CT.", role=PLANNING_CT)
+
+    def predict(self, rule: Rule, route: Route, folder: Path) -> Outcome:
+        """Write the report into `folder`, and the sCT and its summary unless it failed."""
+        stacks = whole_stacks(self.store, self.job, rule)
+        unsure = doubts(self.store, self.job, stacks)
+        partners = self._partners(stacks, route.channels)
+        planning_job = planning_ct_for(self.store, self.job) if rule.planning_ct else None
+        stacks += [stack for partner in partners for stack in self._stacks_of(partner)]
+        scan = read_scan(read_stacks(stacks, name="The series"), modality=rule.modality)
+        require_dicom_facts(scan)
+        planning = planning_job and Planning(
+            read_stacks(self._stacks_of(planning_job), name="The planning CT")
+        )
+        result = route.predictor.predict(
+            scan, mask=None, region=rule.region, progress=silent, planning=planning
+        )
+        result = _marked(result, unsure, version=self.job.version)
+        self._write(result, scan, folder)
+        outcome = Outcome("failed", " ".join(result.reasons), result.verdict)
+        if result.verdict != "fail":
+            goes = result.verdict == "pass" or (rule.send_review and not unsure)
+            outcome.state = "sending" if goes else "held"
+        outcome.used = [*partners, *filter(None, [planning_job])]
+        return outcome
+
+    def _partners(self, stacks: Sequence[Stack], channels: Sequence[str]) -> list[Job]:
+        """Dixon images may come as separate series. That of the first channel makes the sCT."""
+        own = stacks[0].channel
+        if stacks[1:] or not channels or not {own, *channels} <= set(DIXON_CHANNELS):
+            return []
+        if own == channels[0]:
+            return dixon_partners(self.store, self.job, stacks[0], channels[1:])
+        if own not in channels:
+            raise Outcome("ignored", f"The model does not take the {own} image.")
+        self._require_certain(stacks)
+        reason = f"It is the {own} image for the job of the {channels[0]} image."
+        raise Outcome("kept", reason, role=dixon_role(stacks[0], own))
+
+    def _stacks_of(self, kept: Job) -> list[Stack]:
+        return whole_stacks(self.store, kept, _ANY_LENGTH)
+
+    def _require_certain(self, stacks: Sequence[Stack]) -> None:
+        if unsure := doubts(self.store, self.job, stacks):
+            raise InputError(f"{' '.join(unsure)} Send the whole series again.")
+
+    def _write(self, result: Prediction, scan: Scan, folder: Path) -> None:
+        write_prediction_report(folder / REPORT_NAME, result, scan)
+        if result.verdict == "fail" or not result.sct or not scan.identity:
+            return
+        equipment, provenance = self.settings.equipment, result.provenance
+        write_ct_series(
+            result.sct,
+            folder / "sct",
+            source=scan,
+            provenance=provenance,
+            equipment=equipment,
+            overwrite=False,
+        )
+        write_capture(
+            summary_picture(result, scan),
+            folder / "summary",
+            identity=scan.identity,
+            equipment=equipment,
+            description=f"Summary of {provenance.label}: {result.verdict}",
+            comment=" ".join([f"Job {self.job.id}.", *result.reasons]),
+        )
+
+
+def _marked(result: Prediction, unsure: Sequence[str], *, version: int) -> Prediction:
+    """Add what only the node knows: how the series arrived, and whether an sCT came before."""
+    checks = list(result.checks)
+    if unsure:
+        message = f"{' '.join(unsure)} Slices may be missing at the ends; send the series again."
+        checks.append(Check("transfer", "review", message))
+    label = result.provenance.label
+    if version > 1:
+        label = f"{label} v{version} (supersedes v{version - 1})"
+    verdict = overall(checks)
+    provenance = replace(result.provenance, verdict=verdict, label=label)
+    return replace(
+        result, verdict=verdict, reasons=reasons(checks), checks=checks, provenance=provenance
+    )

@@ -1,0 +1,179 @@
+"""Take due jobs one at a time, and record how each ends.
+
+A job's files are on the disk before the queue says that they may be sent, and are not written
+again afterwards. So a stop at any point repeats work, but never gives a second sCT.
+"""
+
+import os
+import shutil
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom.dataset import Dataset
+
+from synthct.core.errors import CheckError, InputError, SynthctError
+from synthct.io.dicom.files import open_dicom
+from synthct.io.dicom.identity import read_identity
+from synthct.node.capture import notice_picture, write_capture
+from synthct.node.config import NodeSettings, PlanningCts, Rule
+from synthct.node.intake import transfer_doubts
+from synthct.node.jobs import (
+    LONGEST_PAUSE_SECONDS,
+    PLANNING_CT,
+    Job,
+    back_off,
+    find_jobs,
+    log,
+    set_state,
+    state_of,
+    wake_waiting,
+)
+from synthct.node.models import Route
+from synthct.node.routing import Outcome, route
+from synthct.node.store import Store, flush
+from synthct.node.task import Task
+
+MOST_CRASHES = 12
+_NOTICES = {"failed": "No sCT: the job failed", "held": "The sCT is held for review"}
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A node has one, as a prediction takes all the cores."""
+
+    store: Store
+    settings: NodeSettings
+    routes: Mapping[Rule, Route]
+
+    def work_next(self) -> bool:
+        """Work on the job that is due first, and say whether there was one."""
+        job = self._claim()
+        if job:
+            folder = self.store.result_folder(job.id)
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                match, outcome = self._attempt(job, folder)
+                if folder.exists():
+                    flush(*folder.rglob("*"), folder, self.store.results)
+            except (OSError, SynthctError) as error:  # Such as a full disk, which may pass.
+                match, outcome = None, Outcome("queued", f"It will be tried again: {error}")
+            self._settle(job, match if isinstance(match, Rule) else None, outcome)
+        return bool(job)
+
+    def _claim(self) -> Job | None:
+        with self.store.transaction():
+            # Whatever is still marked was cut short. It waits, in case it was the cause.
+            for job in find_jobs(self.store, "state = 'working'"):
+                due = back_off(self.settings.retry_seconds, job.crashes + 1)
+                reason = "The node stopped while working on it."
+                set_state(
+                    self.store, job.id, "queued", reason=reason, crashes=job.crashes + 1, due=due
+                )
+            ready = "state IN ('queued', 'waiting') AND due <= ? ORDER BY due LIMIT 1"
+            for job in find_jobs(self.store, ready, time.time()):
+                set_state(self.store, job.id, "working")
+                return job
+        return None
+
+    def _attempt(self, job: Job, folder: Path) -> tuple[Rule | PlanningCts | None, Outcome]:
+        header, match = None, None
+        try:
+            header = self._header(job)
+            match = route(header, job.caller, self.settings)
+            if job.crashes >= MOST_CRASHES:
+                raise InputError(
+                    f"The node stopped {job.crashes} times on this series. Check its memory."
+                )
+            task = Task(self.store, self.settings, job)
+            if isinstance(match, Rule):
+                outcome = task.predict(match, self.routes[match], folder)
+            else:
+                outcome = task.keep_planning_ct(match)
+        except Outcome as early:
+            outcome = early.with_traceback(None)
+        except (InputError, CheckError) as error:
+            outcome = Outcome("failed", str(error).replace(f"{self.store.folder}{os.sep}", ""))
+        except (OSError, SynthctError):
+            raise
+        except Exception as error:  # A fault of ours in one job must not cost the others.
+            log_fault(error)
+            outcome = Outcome("failed", f"{type(error).__name__}: {error}")
+        if isinstance(match, PlanningCts):
+            outcome.role = PLANNING_CT
+        if header is not None and outcome.state in _NOTICES:
+            self._write_notice(job, header, outcome, folder)
+        return match, outcome
+
+    def _header(self, job: Job) -> Dataset:
+        paths = self.store.series_paths(job.series)
+        if not paths:
+            raise InputError(" ".join([*transfer_doubts(self.store, job.series), "Send it again."]))
+        return open_dicom(paths[0], pixels=False)
+
+    def _write_notice(self, job: Job, header: Dataset, outcome: Outcome, folder: Path) -> None:
+        title = _NOTICES[outcome.state]
+        lines = [f"Job {job.id}, {job.modality} series '{job.description}'.", outcome.reason]
+        if outcome.state == "held":
+            lines.append(f"To send it: synthct serve CONFIG --release {job.id}")
+        write_capture(
+            notice_picture(title, lines),
+            folder / "notice",
+            identity=read_identity(header),
+            equipment=self.settings.equipment,
+            description=title,
+            comment=" ".join(lines),
+        )
+
+    def _settle(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
+        now = time.time()
+        with self.store.transaction():
+            if state_of(self.store, job.id) != "working":
+                return  # Superseded or discarded meanwhile.
+            if any(state_of(self.store, used.id) != "kept" for used in outcome.used):
+                set_state(self.store, job.id, "queued", due=now)
+                return
+            for used in outcome.used:
+                self.store.insert("uses", job=job.id, used=used.id)
+                self.store.update("jobs", used.id, changed=now)
+            self._post(job, rule, outcome)
+            if job.state == "queued" or outcome.state != "waiting":
+                wake_waiting(self.store, job.patient_id)
+            is_retry = outcome.state == "queued"
+            set_state(
+                self.store,
+                job.id,
+                outcome.state,
+                verdict=outcome.verdict,
+                reason=outcome.reason,
+                rule=rule.name if rule else "",
+                role=outcome.role,
+                crashes=0,
+                due=now + (self.settings.resume_seconds if is_retry else LONGEST_PAUSE_SECONDS),
+            )
+
+    def _post(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
+        """Fill the outbox. Only these two states ever put an sCT there."""
+        now, folder = time.time(), self.store.result_folder(job.id)
+        dues: dict[str, float | None] = {}
+        if outcome.state in _NOTICES and (folder / "notice").exists():
+            dues["notice"] = now
+        if outcome.state in ("sending", "held"):
+            dues["sct"] = dues["summary"] = now if outcome.state == "sending" else None
+        for content, due in dues.items():
+            row = {
+                "job": job.id,
+                "content": content,
+                "images": len([*(folder / content).iterdir()]),
+            }
+            for destination in self.settings.destinations_of(rule):
+                if content == "sct" or destination.pictures:
+                    self.store.insert("outbox", **row, destination=destination.name, due=due)
+
+
+def log_fault(error: Exception) -> None:
+    """Log where an error arose, without its message, which may quote a header."""
+    places = "".join(traceback.format_tb(error.__traceback__))
+    log.error("%s at\n%s", type(error).__name__, places.rstrip())
