@@ -9,25 +9,31 @@ from synthct.core.volume import Array
 
 
 @numba.njit(inline="always")
-def _cell(index: float, size: int) -> tuple[int, int, float]:
+def _cell(index: float, size: int) -> tuple[np.uint64, np.uint64, float]:
     """Return the two neighbours of a fractional index, held inside the array, and its weight."""
     index = min(max(index, 0.0), size - 1.0)
     low = int(index)
-    return low, min(low + 1, size - 1), index - low
+    # Unsigned, or numba would test each one for counting from the end.
+    return np.uint64(low), np.uint64(min(low + 1, size - 1)), index - low
+
+
+@numba.njit(inline="always")
+def _in_plane(values: Array, k: np.uint64, j: float, i: float) -> float:
+    j0, j1, wj = _cell(j, values.shape[1])
+    i0, i1, wi = _cell(i, values.shape[2])
+    a = values[k, j0, i0] + wi * (values[k, j0, i1] - values[k, j0, i0])
+    b = values[k, j1, i0] + wi * (values[k, j1, i1] - values[k, j1, i0])
+    return float(a + wj * (b - a))
 
 
 @numba.njit(inline="always")
 def linear_at(values: Array, k: float, j: float, i: float) -> float:
     """Interpolate trilinearly; the edge values hold beyond the array."""
     k0, k1, wk = _cell(k, values.shape[0])
-    j0, j1, wj = _cell(j, values.shape[1])
-    i0, i1, wi = _cell(i, values.shape[2])
-    a = values[k0, j0, i0] + wi * (values[k0, j0, i1] - values[k0, j0, i0])
-    b = values[k0, j1, i0] + wi * (values[k0, j1, i1] - values[k0, j1, i0])
-    c = values[k1, j0, i0] + wi * (values[k1, j0, i1] - values[k1, j0, i0])
-    d = values[k1, j1, i0] + wi * (values[k1, j1, i1] - values[k1, j1, i0])
-    near, far = a + wj * (b - a), c + wj * (d - c)
-    return float(near + wk * (far - near))
+    value = _in_plane(values, k0, j, i)
+    if wk:
+        value += wk * (_in_plane(values, k1, j, i) - value)
+    return float(value)
 
 
 @numba.njit(inline="always")
@@ -72,6 +78,28 @@ def vectors_at(vectors: Array, indices: Array) -> Array:
     return result
 
 
+@numba.njit(inline="always")
+def _is_inside(values: Array, k: float, j: float, i: float) -> bool:
+    nk, nj, ni = values.shape
+    return bool(-0.5 <= k <= nk - 0.5 and -0.5 <= j <= nj - 0.5 and -0.5 <= i <= ni - 0.5)
+
+
+@numba.njit(nogil=True, fastmath={"contract", "reassoc"})
+def _fill_plainly(
+    block: Array, first_slice: int, values: Array, index_map: Array, bounded: bool, outside: float
+) -> None:
+    """The commonest case of `fill_slices`, in a loop that runs twice as fast."""
+    dk, dj, di = index_map[0, 2], index_map[1, 2], index_map[2, 2]
+    for plane in range(block.shape[0]):
+        for row in range(block.shape[1]):
+            k0, j0, i0 = map_index(index_map, first_slice + plane, row, 0)
+            for column in range(block.shape[2]):
+                k, j, i = k0 + dk * column, j0 + dj * column, i0 + di * column
+                value = linear_at(values, k, j, i)
+                beyond = bounded and not _is_inside(values, k, j, i)
+                block[plane, row, column] = outside if beyond else value
+
+
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 def fill_slices(
     block: Array,
@@ -89,8 +117,10 @@ def fill_slices(
     `index_map` and `to_shifts` take target indices to those of `values` and of `shifts`, a field
     of further displacements in source voxels, which may be empty. `outside` NaN repeats the edge.
     """
-    nk, nj, ni = values.shape
     bounded = not math.isnan(outside)
+    if linear and not shifts.size and len(offsets) == 1:
+        _fill_plainly(block, first_slice, values, index_map, bounded, outside)
+        return
     share = 1.0 / len(offsets)
     for plane in range(block.shape[0]):
         for row in range(block.shape[1]):
@@ -100,8 +130,7 @@ def fill_slices(
                     a, b, c = map_index(to_shifts, first_slice + plane, row, column)
                     a, b, c = _vector_at(shifts, a, b, c)
                     k, j, i = k + a, j + b, i + c
-                inside = -0.5 <= k <= nk - 0.5 and -0.5 <= j <= nj - 0.5 and -0.5 <= i <= ni - 0.5
-                if bounded and not inside:
+                if bounded and not _is_inside(values, k, j, i):
                     block[plane, row, column] = outside
                 elif linear:
                     total = 0.0

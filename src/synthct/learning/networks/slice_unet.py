@@ -103,8 +103,9 @@ class SliceUNet(nn.Module):
             for counts in (encoder, decoder)
         )
         self.ct_head = zeroed(convolution(widths[0], 4))
+        # A strided 3 x 3 kernel has a very slow backward pass on CPUs.
         self.error_head = nn.Sequential(
-            convolution(widths[0], 16, 3, 2), nn.ReLU(inplace=True), zeroed(convolution(16, 4))
+            convolution(widths[0], 16, 4, 2), nn.ReLU(inplace=True), zeroed(convolution(16, 4))
         )
 
     @property
