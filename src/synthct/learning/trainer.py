@@ -40,6 +40,7 @@ class _Clock:
     validation_seconds: float = 0.0
     last_validation_seconds: float = 0.0
     loss_since_point: float = 0.0
+    hardware: str = ""
 
 
 @dataclass
@@ -97,6 +98,11 @@ class Trainer:
         progress(stage, 1.0, self._remark())
 
     @property
+    def hardware(self) -> str:
+        """What the last step ran on."""
+        return self._clock.hardware
+
+    @property
     def _training(self) -> Training:
         return self.learner.recipe.training
 
@@ -131,6 +137,8 @@ class Trainer:
                 f"stopped. The last good checkpoint is kept in {self.folder}. Go on with --resume "
                 "--precision float32, or start afresh with a lower learning rate."
             )
+        processes = self.learner.fabric.world_size
+        clock.hardware = (f"{processes} x " if processes > 1 else "") + str(self.learner.hardware)
         clock.step += 1
         clock.seconds += seconds
         clock.data_seconds += data_seconds
