@@ -37,6 +37,7 @@ def predict(
     structures: Path | None = None,
     couch: bool = False,
     export_registration: Path | None = None,
+    uncertainty: Path | None = None,
     modality: Literal["MR", "CBCT"] | None = None,
     mask: Path | None = None,
     series: str | None = None,
@@ -69,13 +70,14 @@ def predict(
         structures: The planning CT's, to carry onto the sCT.
         couch: Keep the planning CT's couch.
         export_registration: A folder for the deformation field and the rigid REG.
+        uncertainty: An image file for half the width of each voxel's 90% interval, in HU.
         modality: That of the scan, where neither its header nor a model says.
         mask: Air is written outside it. By default the case's mask, or the scan's own body.
         series: Which DICOM series to read, as `synthct inspect` lists them.
         region: Picks among models trained per region.
         steps: Of the flow. With patch-flow, 1 is the best estimate and more add CT texture.
         changes: Another of the method's settings for prediction, as KEY=VALUE.
-        mirror: Average over four mirror images, in four times the time.
+        mirror: Average over the scan and its left-right mirror image, in twice the time.
         seed: Of any noise that the method draws.
         reference: For DICOM output from another format: a series in the same coordinates.
         patient_id: For DICOM output with no reference.
@@ -98,6 +100,7 @@ def predict(
             structures=structures,
             couch=couch,
             export_registration=export_registration,
+            uncertainty=uncertainty,
             modality=modality,
             mask=mask,
             series=series,

@@ -1,14 +1,16 @@
 """A model's card: all that prediction needs besides the weights. It names no patient or path."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
-from synthct.core.recipe import Recipe
+from synthct.core.recipe import Recipe, Share
 from synthct.core.settings import Settings
 from synthct.core.version import __version__
 
 MODEL_FORMAT = 1
+
+Range: TypeAlias = tuple[float, float]
 
 
 class Scope(Settings):
@@ -18,11 +20,32 @@ class Scope(Settings):
         cases: How many were learned from.
         fingerprints: A one-way hash of the voxels of each source used, validation included.
         kvp: The tube voltage of the training CTs, which defines the HU scale.
+        cut_share: The share of the scans whose body is cut off at the sides.
+        stated: The values that their headers give for the sequence and the body part.
+        ranges: From the lowest to the highest of each number that their headers give, and from
+            the 10th to the 90th percentile of their spacing and of each measure of their images.
     """
 
     cases: int
     fingerprints: tuple[str, ...] = ()
     kvp: float | None = None
+    cut_share: Share = 0.0
+    stated: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    ranges: dict[str, Range] = Field(default_factory=dict)
+
+
+class Calibration(Settings):
+    """Half the width of a 90% interval is `scale * doubt ** power`, in HU.
+
+    Attributes:
+        scales: For what is predicted to be gas, soft tissue and bone.
+        highest_median_hu: The largest median half-width in the body of a validation case.
+    """
+
+    cases: int
+    power: NonNegativeFloat
+    scales: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
+    highest_median_hu: NonNegativeFloat
 
 
 class Scores(Settings):
@@ -61,5 +84,6 @@ class Card(Settings):
     recipe: Recipe
     scope: Scope
     validation: Scores | None = None
+    calibration: Calibration | None = None
     effort: Effort
     weights_sha256: str = ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from synthct.core.errors import InputError
 from synthct.core.hounsfield import AIR_HU
 from synthct.core.progress import Progress
+from synthct.core.recipe import Recipe
 from synthct.core.scan import Scan
 from synthct.core.settings import Settings, suggestion
 from synthct.core.volume import Volume
@@ -24,6 +25,7 @@ from synthct.synthesis.model_choice import channels_for
 from synthct.synthesis.preprocessing import Source, from_network, to_network
 
 _KEPT_RIM_MM = 3.0
+_COMPARED = np.s_[:, ::4, ::4]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +35,18 @@ class Synthesis:
     Attributes:
         sct: Float32 HU on the scan's grid.
         scan: The input, with the model's channels only.
-        source: What the models were given, before any bias correction.
+        source: What the first model was given, after any bias correction.
         raw_error: The first model's uncalibrated expected error, in units of 1000 HU, on its own
             grid; None if its method has none.
+        disagreement_hu: The mean distance of the models' results from their mean, in the body;
+            None for one model.
     """
 
     sct: Volume
     scan: Scan
     source: Source
     raw_error: Volume | None
+    disagreement_hu: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Ensemble:
 
     Attributes:
         settings: Changes to each method's settings, such as the flow's `steps`.
-        mirror: Average each model over the four left-right and head-foot mirrors.
+        mirror: Average each model over the scan and its left-right mirror image.
         seed: Of any noise that a method draws.
     """
 
@@ -93,44 +98,59 @@ class Ensemble:
         body = mask or body_mask(scan, modality=first.card.modality)
         source = Source.of(scan, modality=first.card.modality, body=body)
 
-        sct, raw_error = self._run(first, source, self._part(progress, 0))
-        if len(self.models) > 1:
-            for index, model in enumerate(self.models[1:], 1):
-                sct.array[:] += self._run(model, source, self._part(progress, index))[0].array
-            sct.array[:] /= len(self.models)
+        given = source.corrected(first.card.recipe.preparation)
+        sct, raw_error = self._run(0, given, progress)
+        disagreement_hu = self._average_into(sct, source, progress) if self.models[1:] else None
         if mask is not None or any(model.card.recipe.preparation.masked for model in self.models):
             kept = (source.body if mask else source.body_and_rim(_KEPT_RIM_MM)).array
             if scan.field_of_view is not None:
                 kept = kept & axial(scan.field_of_view).array
             np.copyto(sct.array, AIR_HU, where=~kept)
-        return Synthesis(on_axes_of(sct, scan.grid), scan, source, raw_error)
+        return Synthesis(on_axes_of(sct, scan.grid), scan, given, raw_error, disagreement_hu)
 
-    def _run(
-        self, model: Model, source: Source, progress: Progress
-    ) -> tuple[Volume, Volume | None]:
-        recipe = model.card.recipe
-        values, grid = to_network(source.corrected(recipe.preparation), recipe)
-        sct, error = self._estimate(model, torch.from_numpy(values), progress)
-        del values
-        raw_error = None if error is None else Volume(error.numpy(), grid)
-        on_scan = from_network(Volume(sct.numpy(), grid), source.body.grid, recipe.preprocessing)
-        return on_scan, raw_error
+    def _average_into(self, sct: Volume, source: Source, progress: Progress) -> float | None:
+        """Average the other models' results into the first's, and return how far they differ."""
+        inside = source.body.array[_COMPARED]
+        samples = [sct.array[_COMPARED][inside]]
+        for index, model in enumerate(self.models[1:], 1):
+            other = self._run(index, source.corrected(model.card.recipe.preparation), progress)[0]
+            samples.append(other.array[_COMPARED][inside])
+            sct.array[:] += other.array
+            del other
+        sct.array[:] /= len(self.models)
+        return float(np.abs(samples - np.mean(samples, axis=0)).mean()) if inside.any() else None
+
+    def _run(self, index: int, source: Source, progress: Progress) -> tuple[Volume, Volume | None]:
+        model, part = self.models[index], self._part(progress, index)
+        return run_on(source, model.card.recipe, lambda values: self._estimate(model, values, part))
 
     def _estimate(self, model: Model, source: torch.Tensor, progress: Progress) -> Estimate:
         method, settings = model.method, self.method_settings(model)
         method.network.to(self.hardware.device)
         with torch.no_grad(), self.hardware.autocast():
             mean = method.synthesise(source, settings, seed=self.seed, progress=progress)
-            for count, axes in enumerate([(-1,), (-3,), (-3, -1)] if self.mirror else [], 2):
+            if self.mirror:
                 other = method.synthesise(
-                    source.flip(axes), settings, seed=self.seed, progress=progress
+                    source.flip(-1), settings, seed=self.seed, progress=progress
                 )
                 for total, mirrored in zip(mean, other, strict=True):
                     if total is not None and mirrored is not None:
-                        total.lerp_(mirrored.flip(axes), 1 / count)
+                        total.lerp_(mirrored.flip(-1), 0.5)
         return mean
 
     def _part(self, progress: Progress, index: int) -> Progress:
         return lambda stage, done, remark: progress(
             stage, (index + done) / len(self.models), remark
         )
+
+
+def run_on(
+    source: Source, recipe: Recipe, estimate: Callable[[torch.Tensor], Estimate]
+) -> tuple[Volume, Volume | None]:
+    """Return a network's CT in HU on the source's grid, and any raw error on its own grid."""
+    values, grid = to_network(source, recipe)
+    sct, error = estimate(torch.from_numpy(values))
+    del values
+    raw_error = None if error is None else Volume(error.numpy(), grid)
+    on_scan = from_network(Volume(sct.numpy(), grid), source.body.grid, recipe.preprocessing)
+    return on_scan, raw_error

@@ -22,6 +22,7 @@ from synthct.workflows import planning_files
 from synthct.workflows.batch import Failure, batch_exit_status, require_some_result, run_batch
 from synthct.workflows.predict_scan import Prediction, Predictor
 from synthct.workflows.sct_output import Destination
+from synthct.workflows.uncertainty_file import require_uncertainty_file, write_uncertainty
 
 if TYPE_CHECKING:
     from synthct.io.rt.registration import RegistrationSource
@@ -71,6 +72,7 @@ def predict(
     structures: StructureSource | None = None,
     couch: bool = False,
     export_registration: PathLike | None = None,
+    uncertainty: PathLike | None = None,
     modality: Literal["MR", "CBCT"] | None = None,
     mask: ImageSource | None = None,
     series: str | None = None,
@@ -99,12 +101,13 @@ def predict(
         structures: The planning CT's, to carry onto the sCT.
         couch: Keep the planning CT's couch.
         export_registration: A folder for the deformation field and the rigid REG.
+        uncertainty: An image file for half the width of each voxel's 90% interval, in HU.
         modality: That of the scan, where neither its header nor a model says.
         mask: Air is written outside it. By default the case's mask, or else the scan's own body.
         series: Which DICOM series to read, as `inspect` lists them.
         region: Picks among models trained per region; by default the case's own.
         settings: Changes to the method's settings for prediction, such as `{"steps": 4}`.
-        mirror: Average over four mirror images, in four times the time.
+        mirror: Average over the scan and its left-right mirror image, in twice the time.
         seed: Of any noise that the method draws.
         patient: Makes the output DICOM where the source is not.
         equipment: The site's labels for DICOM output, or a TOML file of them.
@@ -129,10 +132,10 @@ def predict(
     job = _Job(predictor, modality or predictor.modality, region, planning, equipment, force)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if path and not series and is_cohort(path):
-        if mask is not None or patient or exported:
+        if mask is not None or patient or exported or uncertainty:
             raise InputError(
-                "A mask, a patient or an exported registration is for one scan. "
-                "List masks with their cases."
+                "A mask, a patient, an uncertainty file or an exported registration is for one "
+                "scan. List masks with their cases."
             )
         return job.cohort(path, None if output is None else Path(output), overwrite, progress)
 
@@ -148,7 +151,17 @@ def predict(
         if any(destination.path.resolve() == Path(given).resolve() for given in inputs):
             raise InputError(f"{output} is the input itself. Choose another name for the sCT.")
     inside = case.mask if mask is None else mask
-    return job.one(scan, case, inside, destination, progress, exported, overwrite)
+    if uncertainty:
+        require_uncertainty_file(
+            Path(uncertainty),
+            models=() if planning else predictor.models,
+            others=(source, output, inside),
+            overwrite=overwrite,
+        )
+    result = job.one(scan, case, inside, destination, progress, exported, overwrite)
+    if uncertainty:
+        write_uncertainty(result, Path(uncertainty), force=force, overwrite=overwrite)
+    return result
 
 
 def _loaded(

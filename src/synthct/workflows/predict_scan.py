@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -36,6 +37,7 @@ class Prediction:
             results leave it out. With a planning CT it covers the whole body.
         warp: With a planning CT: from points of the scan to points of that CT.
         structures: The planning structures on the sCT, if any were given.
+        make_uncertainty: Computes `uncertainty`, which most callers never need.
     """
 
     verdict: Verdict
@@ -47,9 +49,20 @@ class Prediction:
     sct: Volume | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     warp: Warp | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     structures: StructureSet | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    make_uncertainty: Callable[[], Volume] | None = field(
+        default=None, repr=False, metadata=NOT_IN_JSON
+    )
+
+    @functools.cached_property
+    def uncertainty(self) -> Volume | None:
+        """Half the width of each voxel's 90% interval, in HU, on the sCT's grid.
+
+        None with a planning CT, or if the model had no validation cases.
+        """
+        return self.make_uncertainty() if self.make_uncertainty else None
 
     def without_images(self) -> Prediction:
-        return replace(self, sct=None, warp=None, structures=None)
+        return replace(self, sct=None, warp=None, structures=None, make_uncertainty=None)
 
 
 @dataclass(frozen=True)
@@ -113,6 +126,8 @@ class Predictor:
         filled_in: bool,
     ) -> Prediction:
         from synthct.qa.prediction_checks import prediction_checks
+        from synthct.qa.uncertainty import uncertainty_map
+        from synthct.synthesis.preprocessing import fingerprint
 
         try:
             ensemble = self.ensemble(modality=scan.acquisition.modality, region=region)
@@ -127,9 +142,20 @@ class Predictor:
             model_checksums=tuple(model.checksum for model in ensemble.models),
             settings=ensemble.recorded_settings() | {"given_mask": mask is not None},
             kvp=card.scope.kvp,
+            trained_on=fingerprint(scan)
+            in {used for model in ensemble.models for used in model.card.scope.fingerprints},
         )
         return Prediction(
-            provenance.verdict, reasons(checks), checks, provenance, scan.notes, sct=synthesis.sct
+            provenance.verdict,
+            reasons(checks),
+            checks,
+            provenance,
+            scan.notes,
+            sct=synthesis.sct,
+            make_uncertainty=card.calibration
+            and functools.partial(
+                uncertainty_map, synthesis.sct, synthesis.raw_error, card.calibration
+            ),
         )
 
 
@@ -151,6 +177,7 @@ def _with_planning_ct(
         model_checksums=first.provenance.model_checksums if first else (),
         settings={**(first.provenance.settings if first else {}), **settings},
         kvp=planning.ct.acquisition.kvp,
+        trained_on=first.provenance.trained_on if first else None,
     )
     structures = adapted.structures
     return Prediction(

@@ -9,24 +9,30 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from synthct.core.card import Card, Effort, Scope
+from synthct.core.card import Calibration, Card, Effort, Scope
 from synthct.core.errors import InputError
-from synthct.core.progress import Progress
+from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Recipe
 from synthct.learning.feature_loss import FeatureLoss
 from synthct.learning.hardware import Hardware
 from synthct.learning.history import CurvePoint
 from synthct.learning.learner import Learner
-from synthct.learning.method import Method
+from synthct.learning.method import Estimate, Method
 from synthct.learning.methods import build_method
 from synthct.learning.pairs import Pair
 from synthct.learning.store import Model
 from synthct.learning.trainer import Trainer
+from synthct.qa.scope import described, some_pairs
+from synthct.qa.uncertainty import calibrate
+from synthct.synthesis.ensemble import run_on
+from synthct.synthesis.prepared import PreparedData
 from synthct.synthesis.splitting import usual_kvp
 from synthct.workflows.train_plan import Job
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
+
+_MOST_CALIBRATION_CASES = 16
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Fitted:
 class Workshop:
     """What every model of one `train` call is made with."""
 
+    prepared: PreparedData
     hardware: Hardware
     fabric: Fabric
     start: Model | None
@@ -65,6 +72,8 @@ class Workshop:
         trainer = self._run(first, training, validation, folder, stage)
         curve, chosen = trainer.curve, trainer.curve[-1]
         minutes = chosen.minutes
+        # Before any refit, while the validation cases are still unseen.
+        calibration = self._calibrate(trainer.learner.averaged, job, recipe)
         if refit:
             scored = [(point.validation.rmse, point) for point in curve if point.validation]
             chosen = min(scored, key=lambda item: item[0])[1]
@@ -73,31 +82,39 @@ class Workshop:
             trainer = self._run(again, training, [], folder / "refit", f"{stage} on all cases")
             minutes += trainer.curve[-1].minutes
 
-        used = {case.fingerprint for case in job.cases}
-        processes = f"{self.fabric.world_size} x " if self.fabric.world_size > 1 else ""
         card = Card(
             description=self.description,
             modality=job.cases[0].modality,
             channels=job.cases[0].channels,
             region=job.region,
             recipe=recipe,
-            scope=Scope(
-                cases=len(training),
-                fingerprints=tuple(
-                    sorted(used.union(self.start.card.scope.fingerprints if self.start else ()))
-                ),
-                kvp=usual_kvp(job.cases),
-            ),
+            scope=self._scope(job, learned=len(training)),
             validation=chosen.validation,
+            calibration=calibration,
             effort=Effort(
                 steps=chosen.step,
                 minutes=round(minutes, 2),
-                hardware=f"{processes}{self.hardware}",
+                hardware=trainer.hardware,
                 started_from=self._started_from,
                 feature_network=self.feature_loss.checksum if self.feature_loss else None,
             ),
         )
         return Fitted(trainer.learner.averaged, card, curve)
+
+    def _scope(self, job: Job, *, learned: int) -> Scope:
+        used = {case.fingerprint for case in job.cases}
+        used.update(self.start.card.scope.fingerprints if self.start else ())
+        scope = Scope(cases=learned, fingerprints=tuple(sorted(used)), kvp=usual_kvp(job.cases))
+        return described(scope, job.cases, some_pairs(self.prepared, job.cases))
+
+    def _calibrate(self, method: Method[Any], job: Job, recipe: Recipe) -> Calibration | None:
+        def estimate(source: torch.Tensor) -> Estimate:
+            settings = method.validation_settings()
+            with torch.no_grad(), self.hardware.autocast():
+                return method.synthesise(source, settings, seed=0, progress=silent)
+
+        pairs = some_pairs(self.prepared, job.validation, most=_MOST_CALIBRATION_CASES)
+        return calibrate((pair, *run_on(pair.source, recipe, estimate)) for pair in pairs)
 
     @property
     def _started_from(self) -> str | None:

@@ -1,0 +1,54 @@
+"""Describe a model's training scans, for its card."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from synthct.core.card import Range, Scope
+from synthct.qa.coverage import side_cut
+from synthct.qa.headers import SPACINGS, stated_ranges, stated_words
+from synthct.qa.measures import measure
+from synthct.qa.view import View
+from synthct.synthesis.pairing import RegisteredPair
+from synthct.synthesis.prepared import PreparedCase, PreparedData
+
+_MOST_CASES = 48
+# Not the extremes, or one spoilt training scan would make its fault pass for good.
+_PERCENTILES = (10, 90)
+
+
+def some_pairs(
+    prepared: PreparedData, cases: Sequence[PreparedCase], *, most: int = _MOST_CASES
+) -> Iterator[RegisteredPair]:
+    """Read, one at a time, cases spread evenly over a cohort."""
+    for index in np.linspace(0, len(cases) - 1, min(most, len(cases))).round():
+        yield prepared.read_pair(cases[int(index)])
+
+
+def described(
+    scope: Scope, cases: Sequence[PreparedCase], pairs: Iterable[RegisteredPair]
+) -> Scope:
+    """Return `scope` with the headers of `cases`, and the look of some of their pairs."""
+    found: dict[str, list[float]] = defaultdict(list)
+    cut = []
+    for pair in pairs:
+        view = View.of(pair.source)
+        cut.append(side_cut(view) is not None)
+        for name, _, finding in measure(view, pair.ct_hu[view.box], pair.measured[view.box]):
+            if finding:
+                found[name].append(finding.value)
+    found |= zip(SPACINGS, np.transpose([case.spacing_mm for case in cases]).tolist(), strict=True)
+    headers = [case.acquisition for case in cases]
+    return scope.changed(
+        cut_share=round(float(np.mean(cut)), 3),
+        stated=stated_words(headers),
+        ranges=stated_ranges(headers) | {name: _usual(values) for name, values in found.items()},
+    )
+
+
+def _usual(values: Sequence[float]) -> Range:
+    low, high = (float(f"{value:.4g}") for value in np.percentile(values, _PERCENTILES))
+    return low, high
