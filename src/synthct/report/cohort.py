@@ -123,8 +123,7 @@ def cohort_page(
     ]
     for row in rows:
         picture = gallery.viewers.get(row.name) or gallery.pictures[row.name]
-        flagged = [check for check in row.checks if check.status != "pass"]
-        blocks = [picture, Checks(flagged) if flagged else None, Notes(row.notes)]
+        blocks = [picture, Checks(row.checks) if row.checks else None, Notes(row.notes)]
         sections.append(Section(names[row.name], blocks))
     banner = replace(cohort.banner, reasons=[*cohort.banner.reasons, *_warnings(cohort, rows)])
     private = [*gallery.private, *cohort.failures]

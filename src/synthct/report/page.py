@@ -1,5 +1,6 @@
 """What a report says. `synthct.report.render` turns it into HTML."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,6 +9,9 @@ from typing import Any
 from synthct.core.scan import Identity
 from synthct.report.blocks import Banner, Section
 from synthct.report.views import Views
+
+_PATIENT = {"patient_name": "Patient", "patient_id": "Patient ID", "birth_date": "Born"}
+_PATH_LIKE = re.compile(r"[\\/.\d_]")
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,10 @@ class Page:
 
     @property
     def identifying(self) -> list[str]:
-        return [*(str(value) for value in self.subject.values() if value), *self.private]
+        """What to hide. A file named by a plain word, such as `cases`, would blank that word."""
+        shown = {name: str(value) for name, value in self.subject.items() if value}
+        telling = (v for k, v in shown.items() if k in _PATIENT.values() or _PATH_LIKE.search(v))
+        return [*telling, *self.private]
 
     @property
     def views(self) -> list[Views]:
@@ -44,8 +51,7 @@ def timestamp() -> str:
 def patient_facts(*identities: Identity | None) -> dict[str, object]:
     """Return the start of a page's subject. Where the files disagree, each value is shown."""
     facts: dict[str, object] = {}
-    headings = {"patient_name": "Patient", "patient_id": "Patient ID", "birth_date": "Born"}
-    for name, heading in headings.items():
+    for name, heading in _PATIENT.items():
         values = (getattr(identity, name) for identity in identities if identity)
         facts[heading] = " | ".join(dict.fromkeys(filter(None, values)))
     return facts

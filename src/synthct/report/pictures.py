@@ -23,7 +23,7 @@ _font = functools.cache(ImageFont.load_default)
 
 def still(views: Views) -> Picture:
     """Draw every layer in three planes, with two layers to a row."""
-    strips = [_strip(views, *pair, width=600, height=300) for pair in layer_pairs(views)]
+    strips = [_strip(views, *pair, width=560, height=300) for pair in layer_pairs(views)]
     file = io.BytesIO()
     _tiled(strips, columns=2).save(file, "JPEG", quality=85)
     return Picture(base64.b64encode(file.getvalue()).decode(), views.caption)
@@ -31,7 +31,7 @@ def still(views: Views) -> Picture:
 
 def summary(views: Views, banner: Banner) -> Array:
     """Return the verdict and its reasons above every layer in three planes, as RGB."""
-    strips = [_strip(views, *pair, width=892, height=360) for pair in layer_pairs(views)]
+    strips = [_strip(views, *pair, width=826, height=360) for pair in layer_pairs(views)]
     sheet = _tiled(strips, columns=1)
     lines = [
         line
@@ -73,7 +73,7 @@ def _strip(
 ) -> Image.Image:
     sizes = views.plane_sizes(width=width, height=height)
     tallest = max(down for _, down in sizes)
-    strip = Image.new("RGB", (width + 6 * _MARGIN, tallest + 2 * _MARGIN + _LINE))
+    strip = Image.new("RGB", (width + 9 * _MARGIN, tallest + 2 * _MARGIN + _LINE))
     draw = ImageDraw.Draw(strip)
     _write(draw, (6, _LINE // 2 + 2), (overlay or image).name)
     if overlay:
@@ -87,6 +87,8 @@ def _strip(
         for outline in views.outlines if overlay else ():
             inside = Image.fromarray(views.outline_in(plane, outline)).resize((across, down))
             strip.paste(outline.colour, (left, top), _edge(inside))
+        draw.rectangle((left - 1, top - 1, left + across, top + down), outline="#39424f")
+        _cross(draw, np.add((left, top), plane.place(views.grid, views.focus) * (across, down)))
         x, y, out = left + across // 2, top + down // 2, _MARGIN // 2
         places = {
             "left": (left - out, y),
@@ -100,6 +102,11 @@ def _strip(
     return strip
 
 
+def _cross(draw: ImageDraw.ImageDraw, centre: Array) -> None:
+    for arm in ((1, 0), (0, 1), (-1, 0), (0, -1)):
+        draw.line((centre + np.outer((5, 10), arm)).ravel().tolist(), "#38e0ff")
+
+
 def _edge(mask: Image.Image) -> Image.Image:
     inside = np.pad(np.asarray(mask), 1)
     core = inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:]
@@ -107,7 +114,7 @@ def _edge(mask: Image.Image) -> Image.Image:
 
 
 def _colour_bar(strip: Image.Image, overlay: Layer) -> None:
-    scale, left = overlay.scale, strip.width - _BAR[0] - 90
+    scale, left = overlay.scale, strip.width - _BAR[0] - 150
     bar = Image.fromarray(scale.palette()[None]).resize(_BAR, Image.Resampling.NEAREST)
     strip.paste(bar, (left, 8), bar)
     draw, (low, high) = ImageDraw.Draw(strip), scale.limits

@@ -19,9 +19,8 @@ from synthct.report.views import PLANES
 
 _ASSETS = Path(__file__).parent / "assets"
 _VIEWER_BYTES = 8_000_000
-_NUMBER = re.compile(r"[-+]?[\d,]+(\.\d+)?%?")
+_NUMBER = re.compile(r"[-+]?[\d,]+(\.\d+)?(%| Gy)?|")
 _UID = r"\d+(?:\.\d+){5,}"
-_NAMES_NOBODY = {"ct", "sct", "mr", "cbct"}
 
 
 def render(page: Page, *, anonymous: bool) -> str:
@@ -45,7 +44,7 @@ class _Hider:
 
     def __init__(self, private: Sequence[str]) -> None:
         words = {word for text in private for word in (text, *re.split(r"[\^=]| \| ", text))}
-        telling = [word for word in words if len(word) > 2 and word.lower() not in _NAMES_NOBODY]
+        telling = [word for word in words if len(word) > 2]
         choices = "|".join([_UID, *map(re.escape, sorted(telling, key=len, reverse=True))])
         self._pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])", re.IGNORECASE)
 

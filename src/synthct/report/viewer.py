@@ -1,23 +1,27 @@
 """The data that the three-plane viewer in a page reads; see `assets/viewer.js`."""
 
 import base64
+import itertools
+import math
 from typing import Any
 
 import numpy as np
 from isal import isal_zlib
 
+from synthct.core.grid import Box
 from synthct.core.parallel import thread_map
 from synthct.core.volume import Array
-from synthct.report.views import PLANES, Layer, Views
+from synthct.report.views import PLANES, Layer, Views, steps_within
 
 
 def viewer_data(views: Views, *, most_bytes: float) -> dict[str, Any]:
     """Return the voxels and their geometry, with voxels left out evenly if they would not fit."""
     layers = [*views.images, *views.overlays]
-    for step in range(1, max(views.grid.shape) + 1):
-        kept = (slice(None, None, step),) * 3
+    for halvings in itertools.count():
+        steps = steps_within(views.grid, math.prod(views.grid.shape) / 2**halvings).tolist()
+        kept = tuple(slice(None, None, step) for step in steps)
         arrays = [layer.volume.array[kept] for layer in layers]
-        arrays += [_thinned(outline.bits, step, views.grid.shape[2]) for outline in views.outlines]
+        arrays += [_thinned(outline.bits, kept, views.grid.shape[2]) for outline in views.outlines]
         packed = thread_map(_packed, arrays)
         if sum(map(len, packed)) <= most_bytes:
             break
@@ -29,7 +33,7 @@ def viewer_data(views: Views, *, most_bytes: float) -> dict[str, Any]:
         "spacing": grid.spacing_mm.tolist(),
         "toPatient": grid.affine.tolist(),
         "toIndex": np.linalg.inv(grid.affine).tolist(),
-        "focus": [index // step for index in views.focus],
+        "focus": np.floor_divide(views.focus, steps).tolist(),
         "planes": [vars(plane) for plane in PLANES],
         "images": described[: len(views.images)],
         "overlays": described[len(views.images) :],
@@ -37,11 +41,8 @@ def viewer_data(views: Views, *, most_bytes: float) -> dict[str, Any]:
     }
 
 
-def _thinned(bits: Array, step: int, columns: int) -> Array:
-    if step == 1:
-        return bits
-    mask = np.unpackbits(bits[::step, ::step], axis=-1, count=columns)
-    return np.packbits(mask[..., ::step], axis=-1)
+def _thinned(bits: Array, kept: Box, columns: int) -> Array:
+    return np.packbits(np.unpackbits(bits, axis=-1, count=columns)[kept], axis=-1)
 
 
 def _packed(codes: Array) -> str:
@@ -54,7 +55,7 @@ def _described(layer: Layer, voxels: str) -> dict[str, Any]:
     scale = layer.scale
     return {
         "voxels": voxels,
-        "values": [float(f"{value:.4g}") for value in scale.decoded()],
+        "values": [float(f"{value:.{4 if scale.window else 3}g}") for value in scale.decoded()],
         "palette": scale.palette().tolist(),
         "unit": scale.unit,
         "windowed": scale.window is not None,

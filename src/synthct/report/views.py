@@ -40,6 +40,11 @@ class Plane:
         rows = array.take(index[self.through], axis=self.through)
         return rows[::-1] if self.rows_reversed else rows
 
+    def place(self, grid: Grid, index: Sequence[int]) -> Floats:
+        """Return how far across and down the picture a voxel lies, from 0 to 1."""
+        across, down = (np.add(index, 0.5) / grid.shape)[[self.across, self.down]]
+        return np.array([across, 1 - down if self.rows_reversed else down])
+
     def letters(self, grid: Grid) -> dict[str, str]:
         """Return the side of the patient that lies at each edge."""
         right = grid.directions[:, self.across]
@@ -116,7 +121,7 @@ class Views:
         whole = like.reordered()
         box, middle_mm = _occupied(images, whole)
         cropped = whole.crop(box)
-        steps = _steps(cropped, _VOXELS_IN_ALL / (len(images) + len(overlays)))
+        steps = steps_within(cropped, _VOXELS_IN_ALL / (len(images) + len(overlays)))
         grid = _coarser(cropped, steps)
 
         def coded(layers: Sequence[Layer]) -> list[Layer]:
@@ -174,7 +179,7 @@ def _occupied(images: Sequence[Layer], whole: Grid) -> tuple[Box, Floats]:
     return box, survey.points_mm(middle)
 
 
-def _steps(grid: Grid, most_voxels: float) -> Array:
+def steps_within(grid: Grid, most_voxels: float) -> Array:
     """Return how many voxels to merge along each axis, the finest axes first."""
     steps = np.ones(3, int)
     while np.prod(grid.shape // steps) > most_voxels:

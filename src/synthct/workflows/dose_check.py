@@ -26,7 +26,7 @@ from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
 from synthct.workflows.batch import run_batch
 from synthct.workflows.dose_check_case import CheckOptions, DoseCheck, check_case
 from synthct.workflows.dose_compare import DoseCohortComparison, write_tables
-from synthct.workflows.reports.dose import check_page, dose_cohort, dose_row
+from synthct.workflows.reports.dose import check_page, check_row, dose_cohort
 from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 
 _RESULT_NAMES = (
@@ -117,7 +117,7 @@ def check(
     if isinstance(result, DoseCheck):
         reporter.write(partial(check_page, result))
     else:
-        engine = {**dict(settings), "machine": machine or "each plan's", "arc": arc, "bulk": bulk}
+        engine = {**dict(settings), "arc": arc, "bulk": bulk, "density_curve": options.curve}
         reporter.write_cohort(dose_cohort(result, ct, beam_model=GENERIC_BEAM_MODEL, engine=engine))
     return result
 
@@ -131,7 +131,7 @@ def _check_cohort(
         plan = case.plan if options.arc is None else None
         files = (case.ct, case.sct, plan, case.structures, case.registration)
         found = check_case(*files, options=options, progress=silent)
-        reporter.add_case(dose_row(case.name, found, found.provenance), partial(check_page, found))
+        reporter.add_case(check_row(case.name, found), partial(check_page, found))
         return replace(found, images=None, doses=None, scans=None)
 
     results, failures = run_batch(cases, job, stage="Checking", progress=progress)

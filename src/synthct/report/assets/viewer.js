@@ -14,6 +14,12 @@ async function unpack(layer) {
 const transform = (matrix, [a, b, c]) =>
   matrix.slice(0, 3).map((row) => row[0] * a + row[1] * b + row[2] * c + row[3]);
 
+// The ends of a scale stand for everything beyond them.
+function valueText({ values }, code) {
+  if (code === values.length - 1) return `\u2265 ${values[code]}`;
+  return code === 0 && values[0] !== 0 ? `\u2264 ${values[0]}` : values[code];
+}
+
 class Viewer {
   constructor(root, data) {
     Object.assign(this, data, { root });
@@ -149,7 +155,8 @@ class Viewer {
     const at = this.offset(this.focus);
     const named = (layers, choice) => layers.map((layer, n) => [choice.options[n].text, layer]);
     const values = [...named(this.images, this.fields.first), ...named(this.overlays, this.fields.overlay)]
-      .map(([name, layer]) => `${name} ${layer.values[layer.voxels[at]]} ${layer.unit}`.trim());
+      .filter(([, layer]) => layer.palette[layer.voxels[at]][3] > 0)
+      .map(([name, layer]) => `${name} ${valueText(layer, layer.voxels[at])} ${layer.unit}`.trim());
     const point = transform(this.toPatient, this.focus).map((mm) => mm.toFixed(1));
     return [`(${point.join(", ")}) mm LPS`, ...values].join(" \u00b7 ");
   }

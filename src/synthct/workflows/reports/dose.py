@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
 from synthct.core.structures import Structure
 from synthct.core.verdict import reasons
@@ -75,7 +76,8 @@ def comparison_page(result: DoseComparison) -> Page:
     subject = patient_facts(reference.identity, evaluated.identity)
     subject |= {"Reference": reference.name, "Evaluated": evaluated.name}
     banner = Banner.of(result.verdict, result.reasons)
-    return Page("Dose comparison", banner, subject, _sections(result, views, _LABELS))
+    sections = _sections(result, views, _LABELS)
+    return Page("Dose comparison", banner, subject, sections, (reference.name, evaluated.name))
 
 
 def check_page(result: DoseCheck) -> Page:
@@ -101,13 +103,19 @@ def check_page(result: DoseCheck) -> Page:
     return Page("Dose check", Banner.of(result.verdict, remarks), subject, sections)
 
 
-def dose_row(name: str, result: DoseComparison, provenance: Provenance | None = None) -> CaseRow:
+def dose_row(name: str, result: DoseComparison) -> CaseRow:
     """Return a case's line in its cohort's report."""
     difference = result.target_difference_percent
     figures = {(_TARGET_DIFFERENCE, "+.2f"): difference}
     figures |= {(f"Gamma {name} (%)", ".2f"): rate for name, rate in result.gamma.items()}
     figures["Prescription (Gy)", ".2f"] = result.prescription_gy
-    return CaseRow(name, figures, abs(difference), result.checks, result.notes, provenance)
+    return CaseRow(name, figures, abs(difference), result.checks, result.notes)
+
+
+def check_row(name: str, result: DoseCheck) -> CaseRow:
+    """Return a case's line, with what it was calculated on."""
+    labels = {"Against": result.labels[0], "Machine": Path(result.calculation.machine).name}
+    return replace(dose_row(name, result), provenance=result.provenance, labels=labels)
 
 
 def dose_cohort(
@@ -230,4 +238,5 @@ def _structure_rows(result: DoseComparison) -> Iterator[tuple[str, ...]]:
 
 def _calculation_section(calculation: Calculation) -> Section:
     facts = {key: value for key, value in vars(calculation).items() if key != "plan"}
+    facts["machine"] = Path(calculation.machine).name
     return Section("How the dose was calculated", [Facts.of(facts)])

@@ -22,7 +22,7 @@ from synthct.workflows.reports.reporter import failure_reasons
 if TYPE_CHECKING:
     from synthct.workflows.evaluate import CohortEvaluation
 
-_NOT_JUDGED = "HU error has no agreed pass mark. Judge an sCT by dose, with `synthct dose check`."
+_NOT_JUDGED = "HU error has no agreed pass mark. Judge an sCT by dose, with synthct dose check."
 _ERROR = difference_scale(300, "HU")
 _CHART_VOXELS = 300_000
 

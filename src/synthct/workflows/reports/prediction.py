@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from synthct.core.frames import place_in_frame
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
+from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
 from synthct.rasterise import in_frame
 from synthct.report.blocks import Banner, Checks, Facts, Notes, Section
@@ -64,14 +66,20 @@ def prediction_page(prediction: Prediction, scan: Scan) -> Page:
 
 
 def prediction_row(name: str, prediction: Prediction) -> CaseRow:
-    """Return a case's line in its cohort's report."""
+    """Return a case's line in its cohort's report. Its own report lists every check."""
+    statuses = Counter(check.status for check in prediction.checks)
+    flagged = [check for check in prediction.checks if check.status in ("review", "fail")]
+    passed = Check("other checks", "pass", f"{statuses['pass']} passed.")
     return CaseRow(
         name,
-        badness=len(prediction.reasons),
-        checks=prediction.checks,
+        badness=len(flagged),
+        checks=[*flagged, passed] if statuses["pass"] else prediction.checks,
         notes=prediction.notes,
         provenance=prediction.provenance,
-        labels={"sCT written": "yes" if prediction.output else "no"},
+        labels={
+            "sCT written": "yes" if prediction.output else "no",
+            "Not checked": str(statuses["not checked"]),
+        },
     )
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _NOT_COMMISSIONED = (
     "Validation guided the training. Commission the model on other patients, with "
-    "`synthct evaluate` and `synthct dose check`."
+    "synthct evaluate and synthct dose check."
 )
 
 
