@@ -128,6 +128,12 @@ def test_the_losses_are_the_papers_terms(mi_with):
     torch.testing.assert_close(method.loss("discriminator", batch).value, expected)
 
 
+def test_the_generator_learns_nothing_where_the_ct_does_not_count():
+    method, (source, ct) = small_gan(), torch.randn(2, 1, 1, 3, 16, 16)
+    method.loss(SYNTHESIS, Batch(source, ct, torch.zeros_like(ct))).value.backward()
+    assert not any(parameter.grad.any() for parameter in method.network.parameters())
+
+
 def test_the_result_is_the_mean_of_three_planes_of_slices_that_ignore_one_another():
     method, source = small_gan(), torch.randn(1, 5, 19, 42)
     volumes = [synthesised(method, source, plane) for plane in PLANES]

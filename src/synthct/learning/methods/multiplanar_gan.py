@@ -72,10 +72,7 @@ class MultiplanarGanSettings(Settings):
 
 
 class MultiplanarGan(Method[MultiplanarGanSettings]):
-    """The multi-planar paper's method. As there, every pixel counts in the loss.
-
-    The three slices of a sample are one from each plane.
-    """
+    """The multi-planar paper's method. The three slices of a sample are one from each plane."""
 
     settings_type = MultiplanarGanSettings
     prediction_keys = ("plane",)
@@ -118,9 +115,10 @@ class MultiplanarGan(Method[MultiplanarGanSettings]):
         return Sample(*(np.stack(arrays, axis=1) for arrays in zip(*slices, strict=True)))
 
     def loss(self, name: str, batch: Batch) -> Loss:
-        source, ct = (images.transpose(1, 2).flatten(0, 1) for images in (batch.source, batch.ct))
+        source, ct, weight = (images.transpose(1, 2).flatten(0, 1) for images in batch)
         ct = ((ct - _CT_MIDDLE) / _CT_HALF_RANGE).clamp(-1, 1)
-        sct, settings = self.network(source), self.settings
+        # Where the CT does not count, the sCT is made equal to it, which hides it from each loss.
+        sct, settings = ct.lerp(self.network(source), weight), self.settings
         if name == _DISCRIMINATOR:
             on_fake = self._doubt(source, sct.detach(), real=False)
             return Loss((self._doubt(source, ct, real=True) + on_fake) / 2)
