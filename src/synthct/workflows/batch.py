@@ -1,6 +1,7 @@
 """The one batch runner: a bad case is reported and the others finish."""
 
 from collections.abc import Callable, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -21,21 +22,39 @@ class Failure:
 
 
 def run_batch(
-    cases: Sequence[Case], job: Callable[[Case], Result], *, stage: str, progress: Progress
+    cases: Sequence[Case],
+    job: Callable[[Case], Result],
+    *,
+    stage: str,
+    progress: Progress,
+    at_once: int = 1,
 ) -> tuple[dict[str, Result], list[Failure]]:
     """Return the result of `job` by case name, and the cases for which it raised an error."""
-    results: dict[str, Result] = {}
-    failures: list[Failure] = []
-    for number, case in enumerate(cases):
-        progress(stage, number / len(cases), case.name)
+
+    def attempt(case: Case) -> Result | Failure:
         try:
             if case.problem:
                 raise InputError(case.problem)
-            results[case.name] = job(case)
+            return job(case)
         except SynthctError as error:
-            failures.append(Failure(case.name, str(error), error.exit_status))
+            return Failure(case.name, str(error), error.exit_status)
         except Exception as error:  # A fault of ours in one case must not cost the others.
-            failures.append(Failure(case.name, f"{type(error).__name__}: {error}", 1))
+            return Failure(case.name, f"{type(error).__name__}: {error}", 1)
+
+    results: dict[str, Result] = {}
+    failures: list[Failure] = []
+    with ThreadPoolExecutor(at_once) as pool:
+        outcomes = pool.map(attempt, cases) if at_once > 1 else map(attempt, cases)
+        try:
+            for number, case in enumerate(cases):
+                progress(stage, number / len(cases), case.name)
+                outcome = next(outcomes)
+                if isinstance(outcome, Failure):
+                    failures.append(outcome)
+                else:
+                    results[case.name] = outcome
+        finally:
+            pool.shutdown(cancel_futures=True)
     progress(stage, 1.0, "")
     return results, failures
 

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.parallel import thread_count
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Preparation, Recipe
 from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder
@@ -42,6 +43,7 @@ from synthct.workflows.reports.training import pair_page, pair_row, preparation_
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_MOST_CASES_AT_ONCE = 8
 _LOCK_NAME = ".lock"
 _OURS = (
     MANIFEST_NAME,
@@ -123,6 +125,7 @@ def prepare(
             listed,
             lambda c: store_case(c, preparation, prepared),
             stage="Preparing",
+            at_once=_cases_at_once(preparation),
             progress=progress,
         )
         require_some_result(stored, failures, cohort=cases)
@@ -152,6 +155,13 @@ def prepare(
         reporter.add_case(pair_row(case), partial(pair_page, case, prepared))
     reporter.write_cohort(preparation_cohort(result, reporter.gallery.rows, Path(cases)))
     return result
+
+
+def _cases_at_once(preparation: Preparation) -> int:
+    """One case keeps about two cores busy. elastix uses them all, and is not thread-safe."""
+    if preparation.registration == "synthrad":
+        return 1
+    return min(max(thread_count() // 2, 1), _MOST_CASES_AT_ONCE)
 
 
 def _earlier_cases(
