@@ -18,6 +18,7 @@ from synthct.cli.output import (
     show_lines,
     show_table,
 )
+from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import CheckError
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def predict(
     device: Device = "auto",
     precision: Precision = "auto",
     force: bool = False,
+    reporting: Reporting = USUAL_REPORT,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> int:
@@ -113,6 +115,8 @@ def predict(
             device=device,
             precision=precision,
             force=force,
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
             overwrite=overwrite,
             progress=progress,
         )

@@ -55,7 +55,10 @@ class Facts:
 
 @dataclass(frozen=True)
 class Checks:
-    """Every check, worst first. One with a place moves its section's viewer there."""
+    """Every check, worst first. One with a place moves its section's viewer there.
+
+    In a long list, those that raise no doubt are folded away, except on paper.
+    """
 
     checks: Sequence[Check]
 

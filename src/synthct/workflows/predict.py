@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from synthct.io.images import ImageSource, has_image_suffix, read_mask, read_sca
 from synthct.workflows import planning_files
 from synthct.workflows.batch import Failure, batch_exit_status, require_some_result, run_batch
 from synthct.workflows.predict_scan import Prediction, Predictor
+from synthct.workflows.reports.prediction import prediction_cohort, prediction_page, prediction_row
+from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 from synthct.workflows.sct_output import Destination
 from synthct.workflows.uncertainty_file import require_uncertainty_file, write_uncertainty
 
@@ -54,6 +57,7 @@ class CohortPrediction:
 
     cases: Mapping[str, Prediction]
     failures: Sequence[Failure]
+    report: Path | None
 
     @property
     def exit_status(self) -> int:
@@ -85,6 +89,8 @@ def predict(
     device: DeviceName = "auto",
     precision: Precision = "auto",
     force: bool = False,
+    report: ReportChoice = True,
+    anonymous: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Prediction | CohortPrediction:
@@ -112,6 +118,9 @@ def predict(
         patient: Makes the output DICOM where the source is not.
         equipment: The site's labels for DICOM output, or a TOML file of them.
         force: Write an sCT whose verdict is `fail`, marked as such.
+        report: An HTML file to write, in place of the one that goes with `output`; False for
+            none. It is written whatever the verdict.
+        anonymous: Leave patients, case names and files out of the report.
     """
     planning = None
     if planning_ct is not None:
@@ -137,7 +146,12 @@ def predict(
                 "A mask, a patient, an uncertainty file or an exported registration is for one "
                 "scan. List masks with their cases."
             )
-        return job.cohort(path, None if output is None else Path(output), overwrite, progress)
+        reporter = Reporter.of(
+            report, output, inside=True, anonymous=anonymous, overwrite=overwrite
+        )
+        return job.cohort(
+            path, None if output is None else Path(output), reporter, overwrite, progress
+        )
 
     case = _patient_folder(path, job.modality) if path and not series else Case("")
     scan = read_scan(case.source or source, modality=case.modality or job.modality, series=series)
@@ -158,10 +172,12 @@ def predict(
             others=(source, output, inside),
             overwrite=overwrite,
         )
-    result = job.one(scan, case, inside, destination, progress, exported, overwrite)
+    written = destination.path if destination else None
+    reporter = Reporter.of(report, written, anonymous=anonymous, overwrite=overwrite)
+    result = job.one(scan, case, inside, destination, reporter, progress, exported, overwrite)
     if uncertainty:
         write_uncertainty(result, Path(uncertainty), force=force, overwrite=overwrite)
-    return result
+    return replace(result, report=reporter.write(lambda: prediction_page(result, scan)))
 
 
 def _loaded(
@@ -201,6 +217,7 @@ class _Job:
         case: Case,
         mask: ImageSource | None,
         destination: Destination | None,
+        reporter: Reporter,
         progress: Progress,
         exported: Path | None = None,
         overwrite: bool = False,
@@ -223,6 +240,7 @@ class _Job:
             )
         if not destination or not result.sct:
             return result
+        reporter.withdraw()
         if result.verdict == "fail" and not self.force:
             destination.withdraw()
             return result
@@ -232,7 +250,12 @@ class _Job:
         return replace(result, output=destination.path)
 
     def cohort(
-        self, path: Path, output: Path | None, overwrite: bool, progress: Progress
+        self,
+        path: Path,
+        output: Path | None,
+        reporter: Reporter,
+        overwrite: bool,
+        progress: Progress,
     ) -> CohortPrediction:
         if output and has_image_suffix(output):
             raise InputError(f"{path} holds several cases, so {output} must be a folder.")
@@ -241,26 +264,37 @@ class _Job:
             self.predictor.ensemble(modality=cases[0].modality, region=self.region)
         with contextlib.ExitStack() as stack:
             folder = output and stack.enter_context(
-                output_folder(output, overwrite=overwrite, ours=["sct_*"])
+                output_folder(output, overwrite=overwrite, ours=["sct_*", REPORT_NAME])
             )
             results, failures = run_batch(
                 cases,
-                lambda case: self._listed(case, folder),
+                lambda case: self._listed(case, folder, output, reporter),
                 stage="Predicting",
                 progress=progress,
             )
             require_some_result(results, failures, cohort=path)
-        for name, result in results.items():
-            if output and result.output:
-                results[name] = replace(result, output=output / result.output.name)
-        return CohortPrediction(results, failures)
+            reporter.withdraw()
+        summary = prediction_cohort(reporter.gallery.rows, failures, path)
+        return CohortPrediction(results, failures, reporter.write_cohort(summary))
 
-    def _listed(self, case: Case, folder: Path | None) -> Prediction:
+    def _listed(
+        self, case: Case, folder: Path | None, final: Path | None, cohort: Reporter
+    ) -> Prediction:
+        """Write one case and its own report to `folder`, which will be renamed to `final`."""
         scan = read_scan(case.source, modality=case.modality)
         like = next(iter(case.source.values()))
         stem = folder and folder / f"sct_{case.name}"
         destination = stem and Destination.named(stem, like=like, scan=scan, overwrite=False)
-        return self.one(scan, case, case.mask, destination, silent).without_images()
+        written = destination.path if destination else None
+        own = Reporter.of(bool(cohort.path), written, anonymous=cohort.anonymous, overwrite=False)
+        result = self.one(scan, case, case.mask, destination, own, silent)
+        if final:
+            sct, report = (path and final / path.name for path in (result.output, own.path))
+            result = replace(result, output=sct, report=report)
+        page = functools.cache(lambda: prediction_page(result, scan))
+        own.write(page)
+        cohort.add_case(prediction_row(case.name, result), page)
+        return result.without_images()
 
 
 def _patient_folder(path: Path, modality: Modality | None) -> Case:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from synthct.core.errors import InputError
+from synthct.core.frames import FrameLinks
 from synthct.core.progress import Progress
 from synthct.core.provenance import Provenance
 from synthct.core.results import NOT_IN_JSON
@@ -37,6 +38,7 @@ class Prediction:
             results leave it out. With a planning CT it covers the whole body.
         warp: With a planning CT: from points of the scan to points of that CT.
         structures: The planning structures on the sCT, if any were given.
+        links: Join the scan's frame to the sCT's, where that is the planning CT's.
         make_uncertainty: Computes `uncertainty`, which most callers never need.
     """
 
@@ -46,9 +48,11 @@ class Prediction:
     provenance: Provenance
     notes: Sequence[str]
     output: Path | None = None
+    report: Path | None = None
     sct: Volume | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     warp: Warp | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     structures: StructureSet | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    links: FrameLinks | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     make_uncertainty: Callable[[], Volume] | None = field(
         default=None, repr=False, metadata=NOT_IN_JSON
     )
@@ -189,6 +193,7 @@ def _with_planning_ct(
         sct=adapted.sct,
         warp=adapted.registration.warp,
         structures=structures,
+        links=planning.links,
     )
 
 

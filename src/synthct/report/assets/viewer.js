@@ -178,3 +178,6 @@ for (const button of document.querySelectorAll("[data-where]")) {
     viewer.root.scrollIntoView({ block: "center" });
   };
 }
+addEventListener("beforeprint", () => {
+  for (const folded of document.querySelectorAll("details")) folded.open = true;
+});

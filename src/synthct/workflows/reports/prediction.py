@@ -29,6 +29,7 @@ _HEADLINES = {
     "review": "Review before use",
     "fail": "Fail: do not use this sCT",
 }
+_UNCERTAINTY = "Uncertainty is half the width of the 90% interval."
 _SEEN = "The model saw this scan in training, so it says little about new patients."
 
 
@@ -123,16 +124,22 @@ def _banner(prediction: Prediction) -> Banner:
 
 def _views(prediction: Prediction, scan: Scan) -> Views:
     """Show everything in the scan's frame, which is that of the checks' places."""
-    sct, links = prediction.sct, getattr(prediction, "links", None)
+    sct, links = prediction.sct, prediction.links
     assert sct is not None
     grid = place_in_frame(sct.grid, scan.grid, names=("The sCT", scan.name), links=links)
     images = [*source_layers(scan), Layer("sCT", Volume(sct.array, grid), HOUNSFIELD)]
-    doubt = getattr(prediction, "uncertainty", None)
+    doubt = prediction.uncertainty
     overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
     carried = prediction.structures.structures if prediction.structures else ()
     structures = [in_frame(s, grid.frame_uid, links=links) for s in carried]
     flagged = [check for check in Checks(prediction.checks).ordered if check.status != "pass"]
     focus_mm = next((check.where_mm for check in flagged if check.where_mm), None)
     return Views.of(
-        images, overlays, like=grid, structures=structures, focus_mm=focus_mm, washed=False
+        images,
+        overlays,
+        like=grid,
+        structures=structures,
+        focus_mm=focus_mm,
+        caption=_UNCERTAINTY if doubt else "",
+        washed=False,
     )

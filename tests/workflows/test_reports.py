@@ -1,0 +1,298 @@
+"""The rule for where reports go, and what each command's report says."""
+
+import html
+import json
+import re
+import shutil
+import weakref
+from dataclasses import replace
+
+import dicom_maker
+import numpy as np
+import pytest
+from rt_plans import ball, plan_dataset, saved, water_box
+from rt_shapes import bell_gy, centred_grid, sampled
+from tiny_models import TINY_CHANGES, tiny_phantom
+
+import synthct
+from synthct.core.dose import Dose
+from synthct.core.frames import FrameLinks
+from synthct.core.provenance import Provenance
+from synthct.core.scan import Identity, Scan
+from synthct.core.verdict import Check
+from synthct.dosimetry.machines import GENERIC_BEAM_MODEL
+from synthct.workflows import evaluate as evaluate_module
+from synthct.workflows import predict_scan
+from synthct.workflows.predict_scan import Prediction
+from synthct.workflows.reports.prediction import prediction_page
+
+GRID = centred_grid((10, 16, 16), 6)
+BODY = sampled(lambda x, y, z: np.hypot(x, y) < 35, GRID)
+CT = BODY.with_array(np.where(BODY.array, 0, -1000).astype(np.int16))
+QUICK_DOSE = ("--voxel-mm", 4, "--noise-percent", 50, "--max-histories", 20_000)
+
+
+def source(path):
+    """The page without its voxels and pictures, in which any letters may occur by chance."""
+    return re.sub(r"[A-Za-z0-9+/]{80,}", "", path.read_text(encoding="utf-8"))
+
+
+def words(path):
+    shown = re.sub(r"(?s)<(script|style).*?</\1>|<[^>]+>", " ", source(path))
+    return " ".join(html.unescape(shown).split())
+
+
+def record(path):
+    return json.loads(re.search(r'id="record">(.*?)</script>', source(path))[1])
+
+
+def judged(monkeypatch, status):
+    """Make every prediction's verdict `status`."""
+    checks = [Check("planted", status, f"A planted {status}.")]
+    monkeypatch.setattr("synthct.qa.prediction_checks.prediction_checks", lambda *_, **__: checks)
+
+
+@pytest.fixture
+def predict(cli, tiny_model, tmp_path):
+    mr = tmp_path / "mr.mha"
+    synthct.write_image(tiny_phantom().t1, mr, overwrite=False)
+    return lambda *options: cli("predict", mr, "--model", tiny_model, "--json", *options)
+
+
+@pytest.fixture
+def scored(cli, tmp_path):
+    """Evaluate a cohort whose sCTs are off by the given HU; None is a missing one."""
+
+    def run(offsets, *options):
+        shutil.rmtree(tmp_path / "cases", ignore_errors=True)
+        for name, offset in offsets.items():
+            folder = tmp_path / "cases" / name
+            synthct.write_image(CT, folder / "ct.mha", overwrite=False)
+            synthct.write_image(BODY, folder / "mask.mha", overwrite=False)
+            if offset is not None:
+                made = Provenance("test", "pass", trained_on=name == "Baker")
+                sct = CT.with_array(CT.array + offset)
+                synthct.write_image(sct, folder / "sct.mha", overwrite=False, provenance=made)
+        cases = tmp_path / "cases"
+        return cli("evaluate", cases, cases, "--report", tmp_path / "record.html", *options)
+
+    return run
+
+
+def test_a_failed_prediction_gets_its_report_and_forcing_replaces_it(
+    predict, monkeypatch, tmp_path
+):
+    judged(monkeypatch, "fail")
+    sct, report = tmp_path / "sct.mha", tmp_path / "sct.mha.report.html"
+    result = predict("-o", sct)
+    assert (result.status, result.json["report"], sct.exists()) == (3, str(report), False)
+    assert "do not use this sCT A planted fail." in words(report)
+    assert str(sct) not in words(report)
+    predict("-o", sct, "--force")
+    assert str(sct) in words(report)
+
+
+@pytest.mark.parametrize("choice", [("--no-report",), ("--report", "other.html")])
+def test_an_earlier_report_never_stays_beside_a_new_result(predict, monkeypatch, tmp_path, choice):
+    monkeypatch.chdir(tmp_path)
+    predict("-o", "sct.mha", "--force")
+    assert predict("-o", "sct.mha", "--force", *choice).status == 2
+    assert (tmp_path / "sct.mha.report.html").exists()
+    result = predict("-o", "sct.mha", "--force", "--overwrite", *choice)
+    assert [path.name for path in tmp_path.glob("*.html")] == list(choice[1:])
+    assert result.json["report"] == (choice[1] if choice[1:] else None)
+
+
+def test_a_dicom_series_has_its_report_beside_it(predict, tmp_path):
+    patient = ("--patient-id", "7", "--patient-position", "HFS", "--force")
+    assert (
+        "alone" in predict("-o", tmp_path / "ct", *patient, "--report", tmp_path / "ct/r.html").err
+    )
+    assert (
+        predict("-o", tmp_path / "ct", *patient).json["report"] == f"{tmp_path / 'ct'}.report.html"
+    )
+    assert {path.suffix for path in (tmp_path / "ct").iterdir()} == {".dcm"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "already exists"),
+        (("--report", "mr.mha", "--overwrite"), "End its name with .html"),
+        (("--report", "r.html", "--no-report"), "contradict"),
+    ],
+)
+def test_a_bad_place_is_refused_before_any_work(predict, monkeypatch, tmp_path, options, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(predict_scan.Predictor, "predict")
+    (tmp_path / "sct.mha.report.html").write_text("My own notes")
+    result = predict("-o", "sct.mha", *options)
+    assert (result.status, message in result.err) == (2, True)
+    assert (tmp_path / "sct.mha.report.html").read_text() == "My own notes"
+
+
+def test_an_anonymous_prediction_names_no_patient_file_or_uid(tiny_model, tmp_path):
+    datasets = dicom_maker.slices(
+        tiny_phantom().t1.array.astype("i2"),
+        modality="MR",
+        positions=dicom_maker.at_heights(*range(0, 144, 6)),
+        PixelSpacing=[5, 5],
+        PatientName="Müller^Zoë",
+        PatientID="ID4711",
+        PatientBirthDate="19580317",
+    )
+    folder = dicom_maker.save(datasets, tmp_path / "Okafor")
+    (folder / "Okafor notes.txt").write_text("Not DICOM")
+    private = ["Müller", "Zoë", "ID4711", "19580317", "Okafor", tmp_path.name]
+    for anonymous in (False, True):
+        report = tmp_path / f"{anonymous}.html"
+        synthct.predict(folder, model=tiny_model, report=report, anonymous=anonymous)
+        assert [text in source(report) for text in private] == [not anonymous] * len(private)
+    assert datasets[0].SeriesInstanceUID not in source(report)
+
+
+def test_an_anonymous_dose_report_hides_names_in_structures_and_checks(tmp_path):
+    grid = centred_grid((16, 16, 16), 4)
+    identity = Identity("Okafor^Ada", "ID4711")
+    dose = Dose(sampled(bell_gy, grid), summation="BEAM", identity=identity, name="Lindqvist")
+    structures = {"PTV_okafor": sampled(lambda x, y, z: x**2 + y**2 + z**2 < 150, grid)}
+    report = tmp_path / "r.html"
+    synthct.dose.compare(dose, dose, structures=structures, report=report, anonymous=True)
+    assert not re.search("(?i)okafor|ID4711|Lindqvist", source(report))
+    assert "PTV_[hidden]" in words(report)
+    assert "[hidden] is summed per BEAM" in words(report)
+
+
+def test_an_sct_in_the_planning_frame_is_shown_over_its_scan():
+    shift = np.eye(4)
+    shift[:3, 3] = (30, -12, 6)
+    scan = Scan.of(synthct.Volume(CT.array, replace(GRID, frame_uid="1.1")), modality="CBCT")
+    sct = synthct.Volume(CT.array, GRID.moved(shift, frame_uid="1.2"))
+    links = FrameLinks({"1.1": shift, "1.2": np.eye(4)})
+    prediction = Prediction("pass", [], [], Provenance("test", "pass"), [], sct=sct, links=links)
+    first, second = prediction_page(prediction, scan).views[0].images
+    assert np.array_equal(first.volume.array > 20, second.volume.array > 20)
+    assert np.count_nonzero(second.volume.array > 20) == np.count_nonzero(BODY.array)
+
+
+def test_a_cohort_lists_missing_cases_then_the_worst_and_marks_those_trained_on(scored, tmp_path):
+    result = scored({"Abbot": 10, "Baker": 50, "Clark": None, "Diaz": 30}, "--json")
+    assert result.json["report"] == str(tmp_path / "record.html")
+    text = words(tmp_path / "record.html")
+    table = text.partition("Cases, worst first")[2].partition("Settings")[0]
+    assert re.findall(r"(\w+) (?:none|scored) (\S+)", table) == [
+        *(("Clark", "-"), ("Baker", "yes"), ("Diaz", "no"), ("Abbot", "no"))
+    ]
+    assert "No verdict: MAE 30.0 HU on average, 50.0 HU at worst" in text
+    assert "1 of 4 cases have no result" in text
+    assert "1 of 4 cases were seen by the model" in text
+    assert "Signature" in text
+
+
+def test_a_second_run_shows_what_changed(scored, tmp_path):
+    scored({"Abbot": 10, "Baker": 50, "Clark": 5})
+    assert "already exists" in scored({"Abbot": 10}).err
+    scored({"Abbot": 10, "Baker": 44, "Diaz": 3}, "--overwrite")
+    text = words(tmp_path / "record.html")
+    changes = text.partition("Changes since")[2].partition("Cases, worst first")[0]
+    assert "Baker MAE (HU) 50 44 -6" in changes
+    assert "Cohort MAE (HU), mean 21.7 19 -2.7" in changes
+    assert "Clark Listed yes no" in changes
+    assert "1 of 3 cases are unchanged" in changes
+    assert "Abbot" not in changes
+
+
+def test_an_anonymous_cohort_names_no_case_even_from_an_earlier_report(scored, tmp_path):
+    scored({"Abbot": 10, "Baker": 50, "Eriksen": 1})
+    scored({"Abbot": 20, "Baker": 50, "Clark": None}, "--overwrite", "--anonymous")
+    report = tmp_path / "record.html"
+    assert not re.search(f"Abbot|Baker|Clark|Eriksen|{tmp_path.name}", source(report))
+    assert "MAE (HU), mean 20.3 35 +14.7" in words(report)
+    assert "1 of 3 cases have no result" in words(report)
+    assert record(report)["cases"] is None
+
+
+def test_a_newer_record_is_refused_and_kept(scored, tmp_path):
+    scored({"Abbot": 10, "Baker": 50})
+    report = tmp_path / "record.html"
+    newer = report.read_bytes().replace(b'"format_version": 1', b'"format_version": 2')
+    report.write_bytes(newer)
+    assert "Upgrade synthct" in scored({"Abbot": 10, "Baker": 50}, "--overwrite").err
+    assert report.read_bytes() == newer
+
+
+def test_a_cohort_lets_each_case_s_volumes_go(scored, monkeypatch, tmp_path):
+    real, volumes, alive = evaluate_module.evaluate_case, [], []
+
+    def watched(*arguments, **options):
+        alive.append(sum(volume() is not None for volume in volumes))
+        result = real(*arguments, **options)
+        volumes.append(weakref.ref(result.images.ct.array))
+        return result
+
+    monkeypatch.setattr(evaluate_module, "evaluate_case", watched)
+    scored({f"case{number}": number for number in range(5)})
+    assert alive == [0] * 5
+    assert source(tmp_path / "record.html").count('class="viewer"') == 3
+    assert source(tmp_path / "record.html").count("<img") == 5
+
+
+def test_evaluate_learns_from_the_scts_which_scans_the_model_saw(tiny_cases, tiny_model, tmp_path):
+    cases = tmp_path / "cases"
+    shutil.copytree(tiny_cases / "phantom1", cases / "seen")
+    for name, image in (("mr", tiny_phantom().t1), ("ct", tiny_phantom().ct)):
+        synthct.write_image(image, cases / "new" / f"{name}.mha", overwrite=False)
+    predicted = synthct.predict(cases, tmp_path / "out", model=tiny_model, force=True)
+    assert predicted.report == tmp_path / "out" / "report.html"
+    assert all(str(case.output) in words(case.report) for case in predicted.cases.values())
+    report = synthct.evaluate(tmp_path / "out", cases, report=tmp_path / "r.html").report
+    assert "seen scored yes" in words(report)
+    assert "new scored no" in words(report)
+    again = synthct.predict(cases, tmp_path / "out", model=tiny_model, force=True, overwrite=True)
+    assert "2 of 2 cases are unchanged" in words(again.report)
+
+
+def test_prepare_and_train_report_their_pairs_and_curves(tiny_cases, tiny_prepared, tiny_model):
+    pairs = record(tiny_prepared / "report.html")["cases"]
+    assert set(pairs) == {folder.name for folder in tiny_cases.iterdir()}
+    assert "validation" in {pair["Used for"] for pair in pairs.values()}
+    mae = synthct.load_models(tiny_model)[0].card.validation.mae
+    text = words(tiny_model.with_name("model.report.html"))
+    assert f"validation MAE {mae:.1f} HU" in text
+    assert "Training loss" in text
+    assert not list(tiny_model.parent.glob("model*/**/*.html"))
+
+
+@pytest.mark.slow
+def test_training_on_raw_cases_leaves_no_report_in_its_folders(tiny_cases, tmp_path):
+    changes = {**TINY_CHANGES, "preparation.registration": "none"}
+    result = synthct.train(tiny_cases, tmp_path / "m", steps=2, changes=changes, anonymous=True)
+    assert list(tmp_path.glob("**/*.html")) == [result.report]
+    assert not re.search(f"phantom\\d|{tmp_path.name}", source(result.report))
+
+
+def test_calculated_dose_is_always_shown_as_generic(cli, tmp_path):
+    case = tmp_path / "cases" / "one"
+    for name in ("ct", "sct"):
+        synthct.write_image(water_box(), case / f"{name}.mha", overwrite=False)
+    synthct.write_image(ball(water_box()), case / "structures" / "PTV.mha", overwrite=False)
+    plan = saved(plan_dataset(), case / "plan.dcm")
+    commands = {
+        "dose.mha.report.html": ("calculate", case / "ct.mha", plan, "-o", tmp_path / "dose.mha"),
+        "one/report.html": (
+            "check",
+            case / "ct.mha",
+            case / "sct.mha",
+            plan,
+            "-o",
+            tmp_path / "one",
+        ),
+        "all/report.html": ("check", case.parent, "-o", tmp_path / "all"),
+    }
+    for name, command in commands.items():
+        assert f"Report: {tmp_path / name}" in cli("dose", *command, *QUICK_DOSE).out
+        banner, _, rest = words(tmp_path / name).partition("Click to move")
+        assert banner.count(GENERIC_BEAM_MODEL) == 3  # The verdict, the picture and the viewer.
+        assert rest
+    stored = json.loads((tmp_path / "one" / "result.json").read_text())
+    assert stored["report"] == str(tmp_path / "one" / "report.html")
