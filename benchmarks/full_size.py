@@ -64,6 +64,7 @@ def measure(recipe, case, model, device):
         steps=6 if device == "cuda" else 3,
         changes=CHANGES,
         device=device,
+        report=False,
         progress=note_step,
     )
     step_seconds = statistics.median(np.diff(list(step_ends.values()))[:-1])

@@ -38,7 +38,12 @@ def train(*, prepared: Path | None = None, minutes: float = 2.0, only: Name | No
     prepared = prepared or synthct.prepare(public_data("ibsi-sts"), MODELS / "prepared").output
     for name in [only] if only else RECIPES:
         trained = synthct.train(
-            prepared, MODELS / name, recipe=RECIPES[name], minutes=minutes, overwrite=True
+            prepared,
+            MODELS / name,
+            recipe=RECIPES[name],
+            minutes=minutes,
+            report=False,
+            overwrite=True,
         )
         (model,) = trained.models
         print(f"{name}: {trained.parameters:,} parameters, on {model.effort.hardware}")
