@@ -18,6 +18,8 @@ from synthct.node.intake import transfer_doubts
 from synthct.node.jobs import PLANNING_CT, Job, State, find_jobs
 from synthct.node.store import Store
 
+_NEARLY_TWICE = 1.9
+
 
 @dataclass
 class Outcome(Exception):
@@ -93,6 +95,12 @@ def doubts(store: Store, job: Job, stacks: Sequence[Stack]) -> list[str]:
     stated = number(stacks[0].header, "ImagesInAcquisition") or 0
     if job.modality == "MR" and stated > max(job.images, sum(len(s.frames) for s in stacks)):
         found.append(f"The header announces {stated:g} images, but {job.images} arrived.")
+    # The first half of an interleaved acquisition is a regular volume of nearly the full length.
+    step_mm = stacks[0].placement().grid.spacing_mm[0]
+    between_mm = abs(number(stacks[0].header, "SpacingBetweenSlices") or 0)
+    stated_mm = max(between_mm, *(frame.thickness_mm or 0 for frame in stacks[0].frames))
+    if 0 < stated_mm < step_mm / _NEARLY_TWICE:
+        found.append(f"Slices of {stated_mm:.3g} mm lie {step_mm:.3g} mm apart.")
     return found
 
 

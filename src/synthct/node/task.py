@@ -119,7 +119,7 @@ def _marked(result: Prediction, unsure: Sequence[str], *, version: int) -> Predi
     """Add what only the node knows: how the series arrived, and whether an sCT came before."""
     checks = list(result.checks)
     if unsure:
-        message = f"{' '.join(unsure)} Slices may be missing at the ends; send the series again."
+        message = f"{' '.join(unsure)} Slices may be missing; send the series again."
         checks.append(Check("transfer", "review", message))
     label = result.provenance.label
     if version > 1:
