@@ -134,7 +134,7 @@ def test_one_bad_case_does_not_stop_a_cohort(cli, tiny_model, tiny_cases, tmp_pa
         2,
         ["phantom2"],
     )
-    written = sorted(path.name for path in (tmp_path / "scts").glob("sct_*"))
+    written = sorted(path.name for path in (tmp_path / "scts").glob("sct_*.nii.gz"))
     assert written == [f"sct_phantom{n}.nii.gz" for n in (1, 3, 4, 5)]
 
 

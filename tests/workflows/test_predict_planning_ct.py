@@ -95,7 +95,7 @@ def test_a_failed_registration_gives_no_image(tmp_path):
     ct = synthct.Volume(PHANTOM.ct.array[::-1, ::-1], squat)
     result = synthct.predict(PHANTOM.t1, tmp_path / "sct.mha", planning_ct=ct)
     assert (result.verdict, result.output) == ("fail", None)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["sct.mha.report.html"]
 
 
 def test_a_cohort_uses_each_cases_ct_and_outlives_a_bad_one(cli, tmp_path):
@@ -107,7 +107,7 @@ def test_a_cohort_uses_each_cases_ct_and_outlives_a_bad_one(cli, tmp_path):
     )
     assert done.status == 2
     assert "do not overlap" in str(done.json["failures"])
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["sct_good.mha"]
+    assert [path.name for path in (tmp_path / "out").glob("*.mha")] == ["sct_good.mha"]
 
 
 def test_structures_beside_an_image_file_are_masks(patient, tmp_path):

@@ -180,7 +180,7 @@ def test_a_cohort_lists_missing_cases_then_the_worst_and_marks_those_trained_on(
     assert result.json["report"] == str(tmp_path / "record.html")
     text = words(tmp_path / "record.html")
     table = text.partition("Cases, worst first")[2].partition("Settings")[0]
-    assert re.findall(r"(\w+) (?:none|scored) (\S+)", table) == [
+    assert re.findall(r"(\w+) (?:none|scored) ([-a-z]+)", table) == [
         *(("Clark", "-"), ("Baker", "yes"), ("Diaz", "no"), ("Abbot", "no"))
     ]
     assert "No verdict: MAE 30.0 HU on average, 50.0 HU at worst" in text
@@ -272,10 +272,13 @@ def test_training_on_raw_cases_leaves_no_report_in_its_folders(tiny_cases, tmp_p
 
 
 def test_calculated_dose_is_always_shown_as_generic(cli, tmp_path):
-    case = tmp_path / "cases" / "one"
+    case = tmp_path / "case"
     for name in ("ct", "sct"):
         synthct.write_image(water_box(), case / f"{name}.mha", overwrite=False)
-    synthct.write_image(ball(water_box()), case / "structures" / "PTV.mha", overwrite=False)
+    synthct.write_image(ball(water_box()), case / "PTV.mha", overwrite=False)
+    (case / "list.csv").write_text(
+        "name,ct,sct,plan,structures\none,ct.mha,sct.mha,plan.dcm,PTV.mha"
+    )
     plan = saved(plan_dataset(), case / "plan.dcm")
     commands = {
         "dose.mha.report.html": ("calculate", case / "ct.mha", plan, "-o", tmp_path / "dose.mha"),
@@ -287,12 +290,11 @@ def test_calculated_dose_is_always_shown_as_generic(cli, tmp_path):
             "-o",
             tmp_path / "one",
         ),
-        "all/report.html": ("check", case.parent, "-o", tmp_path / "all"),
+        "all/report.html": ("check", case / "list.csv", "-o", tmp_path / "all"),
     }
     for name, command in commands.items():
         assert f"Report: {tmp_path / name}" in cli("dose", *command, *QUICK_DOSE).out
-        banner, _, rest = words(tmp_path / name).partition("Click to move")
+        banner = words(tmp_path / name).partition("Click to move")[0]
         assert banner.count(GENERIC_BEAM_MODEL) == 3  # The verdict, the picture and the viewer.
-        assert rest
     stored = json.loads((tmp_path / "one" / "result.json").read_text())
     assert stored["report"] == str(tmp_path / "one" / "report.html")

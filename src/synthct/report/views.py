@@ -37,7 +37,7 @@ class Plane:
 
     def cut(self, array: Array, index: Sequence[int]) -> Array:
         """Return the picture through a voxel, top row first."""
-        rows = array.take(index[self.through], axis=self.through)
+        rows: Array = array.take(index[self.through], axis=self.through)
         return rows[::-1] if self.rows_reversed else rows
 
     def place(self, grid: Grid, index: Sequence[int]) -> Floats:

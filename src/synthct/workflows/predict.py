@@ -284,7 +284,9 @@ class _Job:
         scan = read_scan(case.source, modality=case.modality)
         like = next(iter(case.source.values()))
         stem = folder and folder / f"sct_{case.name}"
-        destination = stem and Destination.named(stem, like=like, scan=scan, overwrite=False)
+        destination = (
+            Destination.named(stem, like=like, scan=scan, overwrite=False) if stem else None
+        )
         written = destination.path if destination else None
         own = Reporter.of(bool(cohort.path), written, anonymous=cohort.anonymous, overwrite=False)
         result = self.one(scan, case, case.mask, destination, own, silent)
