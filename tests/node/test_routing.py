@@ -30,7 +30,13 @@ def test_a_series_takes_the_first_rule_that_it_matches(desk):
     mr = {"modality": "MR", "model": "m", **SHORT}
     destinations = [{"name": n, "ae_title": n, "host": "127.0.0.1", "port": 1} for n in "AB"]
     rules = [
-        {"name": "one", "description": "t1 [tra]*", "caller": "MR?", "destinations": ["B"], **mr},
+        {
+            "name": "one",
+            "description": "t1\N{NO-BREAK SPACE}[tra]*",
+            "caller": "MR?",
+            "destinations": ["B"],
+            **mr,
+        },
         {"name": "two", "body_part": "pelvis", **mr},
     ]
     node = desk(rules=rules, destinations=destinations)

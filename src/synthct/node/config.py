@@ -27,6 +27,11 @@ def _typed_path(path: Any) -> Any:
     return path
 
 
+def _fits(fact: str, pattern: str) -> bool:
+    fact, pattern = (" ".join(words.split()) for words in (fact, pattern))
+    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), fact, re.IGNORECASE))
+
+
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Duration = Annotated[float, Field(gt=0, le=1e6)]
 Pattern = Annotated[str, Field(min_length=1)] | None
@@ -76,10 +81,7 @@ class Match(Settings):
         return {key: getattr(self, key) for key in keys if getattr(self, key)}
 
     def matches(self, facts: dict[str, str]) -> bool:
-        return all(
-            re.fullmatch(re.escape(pattern.strip()).replace(r"\*", ".*"), facts[key], re.I | re.S)
-            for key, pattern in self.patterns.items()
-        )
+        return all(_fits(facts[key], pattern) for key, pattern in self.patterns.items())
 
 
 class PlanningCts(Match):

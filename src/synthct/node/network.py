@@ -33,7 +33,8 @@ class _ServerContext(ssl.SSLContext):
     """Leaves the handshake to each association's thread, so a silent caller blocks no other."""
 
     def wrap_socket(self, *arguments: Any, **options: Any) -> ssl.SSLSocket:
-        return super().wrap_socket(*arguments, **options | {"do_handshake_on_connect": False})
+        options["do_handshake_on_connect"] = False
+        return super().wrap_socket(*arguments, **options)
 
 
 def tls_context(tls: Tls, *, server: bool) -> ssl.SSLContext:

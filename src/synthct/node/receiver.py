@@ -49,7 +49,7 @@ class Receiver:
         for sop_class in IMAGE_CLASSES:
             entity.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
         tls = settings.tls
-        self._server: Any = entity.start_server(
+        server: Any = entity.start_server(
             (str(settings.address), settings.port),
             block=False,
             ssl_context=tls_context(tls, server=True) if tls and tls.incoming else None,
@@ -60,7 +60,7 @@ class Receiver:
                 (evt.EVT_ACSE_RECV, self._end_transfer),
             ],
         )
-        self.port: int = self._server.server_address[1]
+        self._server, self.port = server, int(server.server_address[1])
 
     def close(self) -> None:
         self._server.shutdown()

@@ -57,9 +57,9 @@ class Task:
         stacks += [stack for partner in partners for stack in self._stacks_of(partner)]
         scan = read_scan(read_stacks(stacks, name="The series"), modality=rule.modality)
         require_dicom_facts(scan)
-        planning = planning_job and Planning(
-            read_stacks(self._stacks_of(planning_job), name="The planning CT")
-        )
+        planning = None
+        if planning_job:
+            planning = Planning(read_stacks(self._stacks_of(planning_job), name="The planning CT"))
         result = route.predictor.predict(
             scan, mask=None, region=rule.region, progress=silent, planning=planning
         )
