@@ -33,7 +33,7 @@ def mean_error_mm(found, known, mask, *, expected=None):
 
 
 def default_elastix(fixed, moving):
-    """Run elastix's default rigid and B-spline stages, and return their warp."""
+    """Run elastix's default rigid and B-spline stages, and return their parameter maps."""
     elastix = sitk.ElastixImageFilter()
     elastix.LogToConsoleOff()
     elastix.LogToFileOff()
@@ -44,7 +44,12 @@ def default_elastix(fixed, moving):
     elastix.SetParameterMap(sitk.GetDefaultParameterMap("rigid"))
     elastix.AddParameterMap(sitk.GetDefaultParameterMap("bspline"))
     elastix.Execute()
-    first, second = elastix.GetTransformParameterMaps()
+    return elastix.GetTransformParameterMaps()
+
+
+def elastix_warp(maps, fixed):
+    """Return the result of `default_elastix` as one warp."""
+    first, second = maps
     euler = sitk.Euler3DTransform()
     euler.SetCenter([float(text) for text in first["CenterOfRotationPoint"]])
     euler.SetParameters([float(text) for text in first["TransformParameters"]])

@@ -1,5 +1,6 @@
 """The planning-CT route: `python benchmarks/planning_ct.py [pancreas elastix simulated mr]`."""
 
+import multiprocessing
 import sys
 from functools import partial
 
@@ -40,11 +41,23 @@ def pancreas():
     )
 
 
-def elastix():
-    """Time elastix's default rigid and B-spline stages alone on the same two images."""
+def elastix(limit_s=60):
+    """Time elastix's default rigid and B-spline stages on the same images, up to a limit."""
+    started = multiprocessing.Event()
+    process = multiprocessing.Process(target=run_elastix, args=(started,))
+    process.start()
+    started.wait()
+    _, seconds = timed(partial(process.join, limit_s))
+    outcome = "stopped unfinished after" if process.is_alive() else "took"
+    process.terminate()
+    print(f"Pancreas, elastix's defaults: {outcome} {seconds:.1f} s")
+
+
+def run_elastix(started):
     pair = public_data("pancreas-ct-cbct")
     cbct, ct = read_volume(pair / "CBCT"), read_volume(pair / "CT")
-    print(f"Pancreas, elastix's defaults: {timed(lambda: default_elastix(cbct, ct))[1]:.1f} s")
+    started.set()
+    default_elastix(cbct, ct)
 
 
 def ball(grid, index, radius_mm):

@@ -3,7 +3,7 @@
 from functools import partial
 
 from common import machine, public_data, timed
-from deformations import default_elastix, known_deformation, mean_error_mm
+from deformations import default_elastix, elastix_warp, known_deformation, mean_error_mm
 
 from synthct.core.scan import Scan
 from synthct.imaging.body import body_mask
@@ -26,9 +26,7 @@ def ours(mr, ct):
 
 
 def pairs():
-    phantom = pelvis_phantom(7, spacing_mm=(3, 1.5, 1.5))
-    yield "phantom", phantom.truefisp, phantom.ct, phantom.body
-    for case in sorted(public_data("sts-validation").glob("*/"))[1::3]:
+    for case in sorted(public_data("sts-validation").glob("*/"))[1:5:3]:
         mr, ct, mask = (read_volume(case / f"{name}.mha") for name in ("mr", "ct", "mask"))
         yield case.name, mr, ct, mask.with_array(mask.array > 0)
 
@@ -41,11 +39,10 @@ if __name__ == "__main__":
     for seed, (name, mr, ct, mask) in enumerate(pairs()):
         known = known_deformation(ct.grid, seed)
         deformed = resample(ct, ct.grid, fill=None, warp=known)
-        cells = ""
-        for method in (ours, default_elastix):
-            warp, seconds = timed(partial(method, mr, deformed))
-            cells += f"{seconds:12.1f} {mean_error_mm(warp, known, mask):11.2f} "
-        print(f"{name:8}{cells}", flush=True)
+        warp, seconds = timed(partial(ours, mr, deformed))
+        maps, their_seconds = timed(partial(default_elastix, mr, deformed))
+        errors = [mean_error_mm(found, known, mask) for found in (warp, elastix_warp(maps, mr))]
+        print(f"{name:8}{seconds:12.1f}{errors[0]:12.2f}{their_seconds:13.1f}{errors[1]:12.2f}")
 
     large = Scan.of(pelvis_phantom(spacing_mm=(3, 0.8, 0.6), extent_mm=(297, 353.6, 279)).t1)
     _, seconds = timed(partial(body_mask, large, modality="MR"), repeats=3)

@@ -137,7 +137,7 @@ def _backproject(
         for row, column in np.ndindex(len(y), len(x)):
             if x[column] ** 2 + y[row] ** 2 > radius**2:
                 continue
-            scale = SOURCE_MM / (SOURCE_MM + x[column] * cos + y[row] * sin)
+            scale = SOURCE_MM / float(SOURCE_MM + x[column] * cos + y[row] * sin)
             index = ((y[row] * cos - x[column] * sin) * scale - across[0]) / du
             index = min(max(index, 0.0), len(across) - 1.001)
             low, share = int(index), np.float32(index - int(index))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats
@@ -71,11 +72,13 @@ def register(
         _subject(fixed, fixed_mask, fixed_field_of_view, "fixed"),
         _subject(moving, moving_mask, moving_field_of_view, "moving"),
     )
-    levels = build_pyramid(*subjects, same_contrast=same_contrast)
-    warp = Warp(align_rigidly(levels, initial))
-    if deformable and method == "synthct":
-        warp = deform(levels, warp.matrix, stiffness=stiffness)
-    elif deformable:
+    # numpy and scipy each bring a pool of BLAS threads. Taking turns, they are three times as slow.
+    with threadpool_limits(1, "blas"):
+        levels = build_pyramid(*subjects, same_contrast=same_contrast)
+        warp = Warp(align_rigidly(levels, initial))
+        if deformable and method == "synthct":
+            warp = deform(levels, warp.matrix, stiffness=stiffness)
+    if deformable and method == "synthrad":
         from synthct.imaging.registration.elastix import deform_as_synthrad
 
         warp = deform_as_synthrad(*subjects, warp.matrix)
