@@ -96,7 +96,7 @@ def change_check(views: Views, hu: Array, body: Array) -> Check:
     lost, gained = (
         np.count_nonzero(part & compared) for part in (before & ~after, after & ~before)
     )
-    share = (lost + gained) / max(np.count_nonzero(before & compared), 1)
+    share = (lost + gained) / max(int(np.count_nonzero(before & compared)), 1)
     to_cm3 = views.grid.voxel_volume_mm3 / 1000
     return Check(
         "changed anatomy",
