@@ -202,7 +202,7 @@ def test_the_container_refuses_a_wrong_layout(cli, models, tmp_path, spoil, reme
 
 @pytest.mark.slow
 def test_the_challenges_registration_serves_training_and_scoring(cli, tmp_path):
-    phantom, tree = pelvis_phantom(spacing_mm=(4, 4, 4)), tmp_path / "tree"
+    phantom, tree = pelvis_phantom(spacing_mm=(5, 5, 5)), tmp_path / "tree"
     shifted = phantom.ct.with_array(np.roll(phantom.ct.array, 2, axis=2))
     for role, image in {"mr": phantom.t1, "ct": shifted, "mask": with_rim(phantom.body)}.items():
         write(image, tree / NAMES_2025[0] / f"{role}.mha")
