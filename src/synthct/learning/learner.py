@@ -74,7 +74,7 @@ class Learner:
             # Each process has moved the statistics of any batch norm towards its own batch.
             for statistic in filter(torch.is_floating_point, self.method.network.buffers()):
                 statistic.copy_(cast(Tensor, self.fabric.all_reduce(statistic)))
-        torch._foreach_lerp_(*self._weights, averaging_weight)
+        torch._foreach_lerp_(self._weights[0], self._weights[1], averaging_weight)
         return losses[SYNTHESIS] + 0 * sum(losses.values())
 
     def state(self) -> dict[str, Any]:
