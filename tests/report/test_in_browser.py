@@ -152,7 +152,7 @@ def test_a_finding_s_button_moves_the_cross_into_its_contour(browser, tmp_path):
 def test_markup_stays_text_and_nothing_is_fetched(browser, tmp_path):
     path = report(tmp_path, name=MARKUP, structure=MARKUP)
     browser.open(path)
-    assert browser.run("document.body.innerText").count(MARKUP) == 5
+    assert browser.run("document.body.innerText").count(MARKUP) == 6
     assert browser.run("[document.images.length, document.scripts.length]") == [1, 2]
     requested = {event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")}
     assert {url for url in requested if not url.startswith("data:")} == {path.as_uri()}

@@ -194,7 +194,7 @@ def test_a_second_run_shows_what_changed(scored, tmp_path):
     assert "already exists" in scored({"Abbot": 10}).err
     scored({"Abbot": 10, "Baker": 44, "Diaz": 3}, "--overwrite")
     text = words(tmp_path / "record.html")
-    changes = text.partition("Changes since")[2].partition("Cases, worst first")[0]
+    changes = text.partition("Changes since")[2].partition("Report by synthct")[0]
     assert "Baker MAE (HU) 50 44 -6" in changes
     assert "Cohort MAE (HU), mean 21.7 19 -2.7" in changes
     assert "Clark Listed yes no" in changes

@@ -90,6 +90,12 @@ class Section:
     blocks: Sequence[object]
 
 
+def not_checked(checks: Sequence[Check]) -> list[str]:
+    """Return a banner's line for the checks that could not run, if there are any."""
+    names = [check.name for check in checks if check.status == "not checked"]
+    return [f"Not checked: {', '.join(names)}."] if names else []
+
+
 def number(value: float | None, form: str) -> str | None:
     """Format a figure; None where there is none."""
     return None if value is None or math.isnan(value) else format(value, form)

@@ -13,11 +13,12 @@ _COLOURS = (
     *("#e6194b", "#1f77d0", "#2ca02c", "#f58231", "#a550e0", "#12b5b5"),
     *("#c9a400", "#f032e6", "#9a6324", "#7f9c1c", "#7a86ff", "#ff8fa3"),
 )
+COLOUR_COUNT = len(_COLOURS)
 
 
 def colour_of(number: int) -> str:
     """Return the colour of the nth curve or contour. All show on both white and black."""
-    return _COLOURS[number % len(_COLOURS)]
+    return _COLOURS[number % COLOUR_COUNT]
 
 
 @dataclass(frozen=True, eq=False)

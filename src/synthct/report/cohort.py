@@ -116,9 +116,9 @@ def cohort_page(
     record = _record(cohort, rows, counts, settings, anonymous=anonymous)
     sections = [
         Section("Summary", [Facts.of(counts), _statistics(rows)]),
-        *([changes(earlier, record)] if earlier and earlier.title == cohort.title else []),
         Section("Cases, worst first", [_cases(cohort, rows, names, anonymous=anonymous)]),
         *cohort.findings,
+        *([changes(earlier, record)] if earlier and earlier.title == cohort.title else []),
         Section("Settings", [Facts(settings)]),
     ]
     for row in rows:

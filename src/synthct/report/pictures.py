@@ -75,7 +75,9 @@ def _strip(
     tallest = max(down for _, down in sizes)
     strip = Image.new("RGB", (width + 9 * _MARGIN, tallest + 2 * _MARGIN + _LINE))
     draw = ImageDraw.Draw(strip)
-    _write(draw, (6, _LINE // 2 + 2), (overlay or image).name)
+    window = None if overlay else image.scale.window
+    title = (overlay or image).name + (f" ({window[0]:g} to {window[1]:g} HU)" if window else "")
+    _write(draw, (6, _LINE // 2 + 2), title)
     if overlay:
         _colour_bar(strip, overlay)
     gap = (strip.width - sum(across for across, _ in sizes)) // 3

@@ -50,4 +50,4 @@ def save_poster(views: Views, path: Path) -> None:
                 format=f"%g {overlay.scale.unit}",
             ).ax.tick_params(colors="#c8ced6", labelsize=8)
     figure.text(0.008, 0.05, views.caption, color="#9aa4b2", fontsize=10)
-    figure.savefig(path, dpi=120)
+    figure.savefig(path, dpi=120, bbox_inches="tight", pad_inches=0.12)

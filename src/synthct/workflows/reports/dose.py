@@ -15,8 +15,8 @@ from synthct.core.verdict import reasons
 from synthct.core.volume import Volume
 from synthct.qa.dose_comparison import DoseComparison
 from synthct.rasterise import coverage
-from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, Table, number
-from synthct.report.charts import Chart, Series, colour_of
+from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, Table, not_checked, number
+from synthct.report.charts import COLOUR_COUNT, Chart, Series, colour_of
 from synthct.report.cohort import CaseRow, Cohort
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import GAMMA, HOUNSFIELD, Scale, difference_scale, dose_scale
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from synthct.workflows.dose_compare import DoseCohortComparison
 
 _LABELS = ("reference", "evaluated")
-_MOST_DRAWN = 12
 _DIFFERENCE_REACH_PERCENT = 5
 _TARGET_DIFFERENCE = "Largest target difference (%)"
 _GIVEN_DOSES = "The doses are as given. Any that synthct calculated has a generic beam model."
@@ -75,7 +74,7 @@ def comparison_page(result: DoseComparison) -> Page:
     views = _views(result, images, [], _GIVEN_DOSES)
     subject = patient_facts(reference.identity, evaluated.identity)
     subject |= {"Reference": reference.name, "Evaluated": evaluated.name}
-    banner = Banner.of(result.verdict, result.reasons)
+    banner = Banner.of(result.verdict, [*result.reasons, *not_checked(result.checks)])
     sections = _sections(result, views, _LABELS)
     return Page("Dose comparison", banner, subject, sections, (reference.name, evaluated.name))
 
@@ -99,7 +98,8 @@ def check_page(result: DoseCheck) -> Page:
         _calculation_section(result.calculation),
         provenance_section(result.provenance),
     ]
-    remarks = [*result.reasons, *provenance_warnings(result.provenance), beam_model]
+    remarks = [*result.reasons, *not_checked(result.checks)]
+    remarks += [*provenance_warnings(result.provenance), beam_model]
     return Page("Dose check", Banner.of(result.verdict, remarks), subject, sections)
 
 
@@ -153,7 +153,7 @@ def drawn_structures(result: DoseComparison) -> list[Structure]:
     """Return the targets, then the organs with the highest mean dose, while colours last."""
     assert result.images is not None
     compared = [s for s in result.images.structures if s.name in result.structures]
-    return sorted(compared, key=lambda s: _importance(result, s.name))[:_MOST_DRAWN]
+    return sorted(compared, key=lambda s: _importance(result, s.name))[:COLOUR_COUNT]
 
 
 def hot_centre_mm(dose: Volume) -> list[float]:

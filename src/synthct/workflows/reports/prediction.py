@@ -13,7 +13,8 @@ from synthct.core.scan import Scan
 from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
 from synthct.rasterise import in_frame
-from synthct.report.blocks import Banner, Checks, Facts, Notes, Section
+from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_checked
+from synthct.report.charts import COLOUR_COUNT
 from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, grey_scale_of
@@ -115,10 +116,8 @@ def provenance_warnings(provenance: Provenance | None) -> list[str]:
 
 
 def _banner(prediction: Prediction) -> Banner:
-    skipped = [check.name for check in prediction.checks if check.status == "not checked"]
     reasons = [*prediction.reasons, *[_SEEN] * bool(prediction.provenance.trained_on)]
-    if skipped:
-        reasons.append(f"Not checked: {', '.join(skipped)}.")
+    reasons += not_checked(prediction.checks)
     return Banner(prediction.verdict, _HEADLINES[prediction.verdict], reasons)
 
 
@@ -131,7 +130,7 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
     doubt = prediction.uncertainty
     overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
     carried = prediction.structures.structures if prediction.structures else ()
-    structures = [in_frame(s, grid.frame_uid, links=links) for s in carried]
+    structures = [in_frame(s, grid.frame_uid, links=links) for s in carried[:COLOUR_COUNT]]
     flagged = [check for check in Checks(prediction.checks).ordered if check.status != "pass"]
     focus_mm = next((check.where_mm for check in flagged if check.where_mm), None)
     return Views.of(
