@@ -13,8 +13,12 @@ _LIKE_WATER = 0.17  # On a CT, fat and muscle both lie within this share of thei
 
 def skin_brightness(view: View, channel: Array) -> Finding | None:
     """Return the signal 3 to 9 mm under the skin, which is fat's, over that of deep tissue."""
-    outside = ~view.body
-    layer = dilate(outside & (view.image != 0), 3) & ~dilate(outside)
+    air = ~view.body & view.dark
+    # Zeros are padding, which may cut through deep tissue, unless all the air is blank.
+    noisy = air & (view.image != 0)
+    if np.count_nonzero(erode(noisy)) >= FEWEST_VOXELS:
+        air = noisy
+    layer = dilate(air, 3) & ~dilate(~view.body)
     return _ratio(sample(channel, layer), 75, sample(channel, erode(view.body, 5) & ~view.dark), 50)
 
 

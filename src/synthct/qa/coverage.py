@@ -18,7 +18,7 @@ from synthct.qa.view import Finding, View, place
 # A cut of this length takes 2 mm off a body of 100 mm radius.
 _SHORTEST_CUT_MM = 40.0
 _SOME_CROPS, _MOSTLY_CROPS = 0.25, 0.6
-_CYLINDER_RIM_MM = 6.0
+_CYLINDER_RIM_MM = 3.0
 
 
 def side_cut(view: View) -> Finding | None:
@@ -39,17 +39,20 @@ def side_cut(view: View) -> Finding | None:
 
 def _measured_box(view: View) -> Array:
     """Return the rectangle of the slices that is not padding."""
-    image = view.slices.array
-    data = image != image[0, 0, 0]
-    box = np.ones(image.shape[1:], bool)
-    # Where the air is blank too, a back that lies flat on the couch would look like a cut.
-    if data.any():
-        _, rows, columns = bounding_box(data)
-        air = ~view.slices_body[:, rows, columns]
-        if np.count_nonzero(data[:, rows, columns] & air) < 0.5 * np.count_nonzero(air):
-            rows = slice(None)
-        box[:] = False
-        box[rows, columns] = True
+    data = view.slices.array != view.slices.array[0, 0, 0]
+    if not data.any():
+        return np.ones(data.shape[1:], bool)
+    _, rows, columns = bounding_box(data)
+    air = ~view.slices_body[:, rows, columns]
+    if np.count_nonzero(data[:, rows, columns] & air) < 0.5 * np.count_nonzero(air):
+        # The air is blank too, so the rectangle touches the skin. A back may lie flat on the
+        # couch, and a side is cut only if it ends abruptly.
+        chords = np.count_nonzero(view.slices_body[:, :, columns], axis=(0, 1))
+        first, last = (side[0] > 0.75 * side[:5].max() for side in (chords, chords[::-1]))
+        rows = slice(None)
+        columns = slice(columns.start if first else None, columns.stop if last else None)
+    box = np.zeros(data.shape[1:], bool)
+    box[rows, columns] = True
     return box
 
 

@@ -81,7 +81,7 @@ _OF_A_SCAN: dict[Rule, Callable[[View], Finding | None]] = {
          "Thin bone may be lost; look for motion.", above=1.7): artefacts.edge_width,
     Rule("ghosting", "Displaced copies or stripes reach {} of the image", "{:.0%}",
          "Look for motion, fold-over or interference.",
-         above=1.8, always_fine=0.1): artefacts.ghosting,
+         above=1.5, always_fine=0.1): artefacts.ghosting,
     Rule("shading", "The signal drifts by a factor of {} across the body", "{:.2f}",
          "Look for a bias field or a faulty coil.", above=1.3, always_fine=1.5): artefacts.shading,
     Rule("signal void", "The widest region without signal is {} across", "{:.0f} mm",
