@@ -12,6 +12,7 @@ from .io.images import write_image as write_image
 from .learning.store import load_models as load_models
 from .node.service import serve as serve
 from .workflows.convert import convert as convert
+from .workflows.demo import demo as demo
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.inspect import inspect as inspect
 from .workflows.predict import Patient as Patient

@@ -20,6 +20,7 @@ app = cyclopts.App(
     result_action="return_int_as_exit_code_else_zero",
     exit_on_error=False,
 )
+app.command("synthct.cli.demo:demo", name="demo")
 app.command("synthct.cli.inspect:inspect", name="inspect")
 app.command("synthct.cli.convert:convert", name="convert")
 app.command("synthct.cli.prepare:prepare", name="prepare")
