@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import Any
@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from synthct.core.parallel import spans, thread_count
+from synthct.core.parallel import thread_count
 from synthct.core.recipe import Augmentation, Recipe
 from synthct.learning.method import Batch, Method
 from synthct.learning.pairs import Pair
 from synthct.learning.samples import Sample
 
 _BLURRED_SHARE = 0.3
-_MOST_THREADS = 8
+_MOST_THREADS = 4
 
 
 def batches(
@@ -28,27 +28,28 @@ def batches(
 ) -> Generator[Batch]:
     """Yield batch `first` and all that follow, on the method's device."""
     device, size = method.device, recipe.training.batch_size
+
+    def draw(number: int, index: int) -> Sample:
+        random = np.random.default_rng([recipe.training.seed, rank, number, index])
+        return method.draw(pairs[random.integers(len(pairs))], recipe.augmentation, random)
+
+    def stacked(samples: Iterable[Sample]) -> list[Tensor]:
+        return [torch.from_numpy(np.stack(arrays)) for arrays in zip(*samples, strict=True)]
+
+    def whole_batch(number: int) -> list[Tensor]:
+        return stacked(draw(number, index) for index in range(size))
+
     threads = min(thread_count(), _MOST_THREADS)
-    # A CPU has no idle core to draw ahead on, and a third thread would stall the convolutions.
-    ahead = 0 if device.type == "cpu" else 2
-
-    def draw(number: int, part: slice) -> list[Sample]:
-        samples = []
-        for index in range(size)[part]:
-            random = np.random.default_rng([recipe.training.seed, rank, number, index])
-            pair = pairs[random.integers(len(pairs))]
-            samples.append(method.draw(pair, recipe.augmentation, random))
-        return samples
-
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[list[Future[list[Sample]]]] = deque()
+        ahead: deque[Future[list[Tensor]]] = deque()
         for number in count(first):
-            parts = spans(size, most=-(-size // threads))
-            pending.append([pool.submit(draw, number, part) for part in parts])
-            if len(pending) > ahead:
-                samples = [sample for part in pending.popleft() for sample in part.result()]
-                stacked = (np.stack(arrays) for arrays in zip(*samples, strict=True))
-                yield Batch(*(torch.from_numpy(array).to(device) for array in stacked))
+            # A CPU has no idle core to draw ahead on: that would stall the convolutions.
+            if device.type == "cpu":
+                yield Batch(*stacked(pool.map(draw, [number] * size, range(size))))
+                continue
+            ahead.append(pool.submit(whole_batch, number))
+            if len(ahead) > threads:
+                yield Batch(*(tensor.to(device) for tensor in ahead.popleft().result()))
 
 
 def vary_intensity(source: Tensor, augmentation: Augmentation) -> Tensor:

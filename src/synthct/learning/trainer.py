@@ -77,13 +77,13 @@ class Trainer:
             first=first,
         )
         with contextlib.closing(stream):
-            done, stride = self._done(), 0.0
+            done, stride, marks = self._done(), 0.0, self._training.validations
+            marks_passed = int(done * marks)
             while done < 1 or not clock.step:
                 step_seconds = self._step(stream, done=done, stride=stride)
                 before, done = done, self._done()
                 stride = done - before
-                marks = self._training.validations
-                at_mark = int(done * marks) > int(before * marks)
+                at_mark = int(done * marks) > marks_passed
                 if at_mark or clock.seconds + step_seconds - saved_at > CHECKPOINT_SECONDS:
                     self._save()
                     saved_at = clock.seconds
@@ -91,6 +91,7 @@ class Trainer:
                     spare = clock.validation_seconds <= _MOST_VALIDATION_SHARE * clock.seconds
                     self._add_point(validate=spare or self._training.refit)
                     done = self._done()
+                    marks_passed = max(int(done * marks), marks_passed + 1)
                 progress(stage, min(done, 0.999), self._remark())
         if not self.curve or self.curve[-1].step < clock.step or not self.curve[-1].validation:
             self._add_point(validate=True)
