@@ -1,5 +1,6 @@
 """The rule for where reports go, and what each command's report says."""
 
+import csv
 import html
 import json
 import re
@@ -10,6 +11,7 @@ from dataclasses import replace
 import dicom_maker
 import numpy as np
 import pytest
+from PIL import Image
 from rt_plans import ball, plan_dataset, saved, water_box
 from rt_shapes import bell_gy, centred_grid, sampled
 from tiny_models import TINY_CHANGES, tiny_phantom
@@ -25,6 +27,7 @@ from synthct.workflows import evaluate as evaluate_module
 from synthct.workflows import predict_scan
 from synthct.workflows.predict_scan import Prediction
 from synthct.workflows.reports.prediction import prediction_page
+from synthct.workflows.reports.whole_case import write_poster, write_whole_report
 
 GRID = centred_grid((10, 16, 16), 6)
 BODY = sampled(lambda x, y, z: np.hypot(x, y) < 35, GRID)
@@ -298,3 +301,46 @@ def test_calculated_dose_is_always_shown_as_generic(cli, tmp_path):
         assert banner.count(GENERIC_BEAM_MODEL) == 3  # The verdict, the picture and the viewer.
     stored = json.loads((tmp_path / "one" / "result.json").read_text())
     assert stored["report"] == str(tmp_path / "one" / "report.html")
+
+
+def test_the_thinned_uncertainty_in_a_report_is_the_map_s_own(tiny_model):
+    prediction = synthct.predict(tiny_phantom().t1, model=tiny_model)
+    thinned, whole = prediction.make_uncertainty(2), prediction.uncertainty.crop(np.s_[:, ::2, ::2])
+    assert thinned.grid.matches(whole.grid)
+    assert np.abs(thinned.array - whole.array).max() <= 1 < whole.array.max()
+
+
+def test_a_structure_named_with_a_formula_and_markup_stays_text(tmp_path):
+    grid, name = centred_grid((16, 16, 16), 4), '=HYPERLINK("x")<b>PTV'
+    dose = sampled(bell_gy, grid)
+    files = {key: tmp_path / f"{key}.csv" for key in ("csv", "curves")}
+    structures = {name: dose.with_array(dose.array > 55)}
+    synthct.dose.compare(dose, dose, structures=structures, report=tmp_path / "r.html", **files)
+    assert name in words(tmp_path / "r.html")
+    assert "<b>PTV" not in source(tmp_path / "r.html")
+    for path in files.values():
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            assert {row["structure"] for row in csv.DictReader(file)} == {f"'{name}"}
+
+
+def test_a_whole_case_has_its_worst_verdict_first_and_a_poster(tmp_path):
+    ct, checks = water_box(), [Check("planted", "review", "A planted doubt.")]
+    quick = synthct.dose.DoseSettings(voxel_mm=4, noise_percent=50, max_histories=20_000)
+    parts = {
+        "scan": Scan.of(ct, modality="CBCT"),
+        "prediction": Prediction("review", [], checks, Provenance("test", "review"), [], sct=ct),
+        "evaluation": synthct.evaluate(ct, ct),
+        "dose_check": synthct.dose.check(
+            ct, ct, structures={"PTV": ball(ct)}, arc="PTV", settings=quick
+        ),
+    }
+    write_whole_report(tmp_path / "r.html", **parts, overwrite=False)
+    assert "Review Prediction: review. Against the CT: MAE 0.0 HU. Dose: pass." in words(
+        tmp_path / "r.html"
+    )
+    assert source(tmp_path / "r.html").count('class="viewer"') == 3
+    write_poster(tmp_path / "p.png", **parts, overwrite=False)
+    with Image.open(tmp_path / "p.png") as poster:
+        panels = np.array_split(np.asarray(poster, int)[60:-100], 5, axis=1)
+    coloured = [np.mean(np.ptp(panel[..., :3], axis=-1) > 60) > 0.05 for panel in panels]
+    assert coloured == [False, False, False, False, True]

@@ -28,17 +28,23 @@ _SLAB_VOXELS = 2**21
 _STEEPEST_POWER = 1.5
 
 
-def uncertainty_map(sct: Volume, raw_error: Volume | None, calibration: Calibration) -> Volume:
-    """Return the half-widths in whole HU on the sCT's grid, and 0 in the air round the body."""
-    result = np.empty(sct.grid.shape, np.int16)
+def uncertainty_map(
+    sct: Volume, raw_error: Volume | None, calibration: Calibration, step: int = 1
+) -> Volume:
+    """Return the half-widths in whole HU on the sCT's grid, and 0 in the air round the body.
+
+    With a `step`, only those of every such row and column, as for a picture.
+    """
+    kept = sct.crop(np.s_[:, ::step, ::step])
+    result = np.empty(kept.grid.shape, np.int16)
 
     def work(slab: slice) -> None:
-        hu = sct.array[slab]
-        widths = half_widths_hu(hu, _doubt(sct, raw_error, slab), calibration)
+        hu = kept.array[slab]
+        widths = half_widths_hu(hu, _doubt(sct, raw_error, slab, step), calibration)
         result[slab] = np.rint(widths.clip(1, MAX_HU - MIN_HU)) * (hu != AIR_HU)
 
     thread_map(work, spans(len(result), most=max(_SLAB_VOXELS // result[0].size, 1)))
-    return sct.with_array(result)
+    return kept.with_array(result)
 
 
 def half_widths_hu(hu: Array, doubt: Array, calibration: Calibration) -> Array:
@@ -87,11 +93,11 @@ def _tissue(hu: Array) -> Array:
     return np.asarray((hu >= GAS_BELOW_HU).astype(np.uint8) + (hu > BONE_ABOVE_HU))
 
 
-def _doubt(sct: Volume, raw_error: Volume | None, slab: slice) -> Array:
+def _doubt(sct: Volume, raw_error: Volume | None, slab: slice, step: int = 1) -> Array:
     """Return the doubt in some slices of an sCT."""
     if raw_error is None:
-        return _steepness(sct, slab) + _LEAST_DOUBT_HU
-    grid = sct.grid.crop((slab, slice(None), slice(None)))
+        return _steepness(sct, slab)[:, ::step, ::step] + _LEAST_DOUBT_HU
+    grid = sct.grid.crop(np.s_[slab, ::step, ::step])
     return expected_doubt(resample(_around(raw_error, grid), grid, fill=None).array)
 
 

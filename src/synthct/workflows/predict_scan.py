@@ -39,7 +39,7 @@ class Prediction:
         warp: With a planning CT: from points of the scan to points of that CT.
         structures: The planning structures on the sCT, if any were given.
         links: Join the scan's frame to the sCT's, where that is the planning CT's.
-        make_uncertainty: Computes `uncertainty`, which most callers never need.
+        make_uncertainty: Computes `uncertainty`, at every nth row and column.
     """
 
     verdict: Verdict
@@ -53,7 +53,7 @@ class Prediction:
     warp: Warp | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     structures: StructureSet | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     links: FrameLinks | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
-    make_uncertainty: Callable[[], Volume] | None = field(
+    make_uncertainty: Callable[[int], Volume] | None = field(
         default=None, repr=False, metadata=NOT_IN_JSON
     )
 
@@ -63,7 +63,7 @@ class Prediction:
 
         None with a planning CT, or if the model had no validation cases.
         """
-        return self.make_uncertainty() if self.make_uncertainty else None
+        return self.make_uncertainty(1) if self.make_uncertainty else None
 
     def without_images(self) -> Prediction:
         return replace(self, sct=None, warp=None, structures=None, make_uncertainty=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ _HEADLINES = {
     "fail": "Fail: do not use this sCT",
 }
 _UNCERTAINTY = "Uncertainty is half the width of the 90% interval."
+_UNCERTAINTY_VOXELS = 6_000_000  # More than a viewer shows.
 _SEEN = "The model saw this scan in training, so it says little about new patients."
 
 
@@ -127,7 +129,8 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
     assert sct is not None
     grid = place_in_frame(sct.grid, scan.grid, names=("The sCT", scan.name), links=links)
     images = [*source_layers(scan), Layer("sCT", Volume(sct.array, grid), HOUNSFIELD)]
-    doubt = prediction.uncertainty
+    step = math.ceil(math.sqrt(sct.array.size / _UNCERTAINTY_VOXELS))
+    doubt = prediction.make_uncertainty(step) if prediction.make_uncertainty else None
     overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
     carried = prediction.structures.structures if prediction.structures else ()
     structures = [in_frame(s, grid.frame_uid, links=links) for s in carried[:COLOUR_COUNT]]
