@@ -8,6 +8,7 @@ from .core.scan import Scan as Scan
 from .core.version import __version__ as __version__
 from .core.volume import Volume as Volume
 from .io.images import read_scan as read_scan
+from .io.images import to_simpleitk as to_simpleitk
 from .io.images import write_image as write_image
 from .learning.store import load_models as load_models
 from .node.service import serve as serve
