@@ -58,8 +58,8 @@ def _measured_box(view: View) -> Array:
 
 def _cylinder_edge(view: View, rim: int) -> Array:
     """Return a circle just inside a CBCT's field of view, whose very edge may be dark."""
-    seen = field_of_view(Scan.of(view.slices), modality="CBCT").array.any(axis=0)
-    beyond = dilate(~seen, rim)
+    seen = field_of_view(Scan.of(view.slices), modality="CBCT").array
+    beyond = dilate(~np.asarray(seen.any(axis=0)), rim)
     return np.asarray(dilate(beyond) & ~beyond)
 
 

@@ -20,8 +20,7 @@ from synthct.qa.view import FEWEST_VOXELS
 from synthct.resample import resample
 from synthct.synthesis.pairing import RegisteredPair
 
-COVERAGE_PERCENT = 90
-
+_COVERAGE = 90
 _LEAST_DOUBT_HU = 3.0
 _SAMPLES_PER_CASE = 100_000
 _SLAB_VOXELS = 2**21
@@ -75,14 +74,14 @@ def calibrate(
     slope = spread @ np.log(error + 1) / max(spread @ spread, 1.0)
     power = round(float(np.clip(slope, 0, _STEEPEST_POWER)), 3)
     ratios, tissue = error / doubt**power, _tissue(hu)
-    scales = [
-        np.percentile(own if len(own) >= FEWEST_VOXELS else ratios, COVERAGE_PERCENT)
+    gas, soft, bone = (
+        round(float(np.percentile(own if len(own) >= FEWEST_VOXELS else ratios, _COVERAGE)), 4)
         for own in (ratios[tissue == kind] for kind in range(3))
-    ]
+    )
     law = Calibration(
         cases=len(cases),
         power=power,
-        scales=[round(float(scale), 4) for scale in scales],
+        scales=(gas, soft, bone),
         highest_median_hu=0,
     )
     medians = [np.median(half_widths_hu(hu, doubt, law)) for hu, doubt, _ in cases]
