@@ -142,7 +142,8 @@ def _deepest_voxels(regions: Array) -> list[Array]:
 def metal_volume(view: View) -> Finding:
     """Return the cm3 of a CBCT that are denser than any bone, and so cast streaks."""
     water = np.median(sample(view.image, view.body & ~view.dark))
-    return volume_of(view.body & (view.image > _METAL_OVER_WATER * water), view)
+    inside = erode(view.body, 3)  # Where the field of view cuts the body, its rim is as bright.
+    return volume_of(inside & (view.image > _METAL_OVER_WATER * water), view)
 
 
 def volume_of(mask: Array, view: View) -> Finding:
