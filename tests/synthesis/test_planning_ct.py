@@ -88,6 +88,21 @@ def test_the_treatments_registration_puts_the_patient_where_they_lay():
     assert np.array_equal(target.array, GASSY.structures["PTV"].array)
 
 
+@pytest.mark.parametrize(
+    ("actual", "linked", "status"),
+    [
+        (rigid_matrix((0, 0, 0), (0, 0, 5)), True, "review"),
+        (rigid_matrix((10, -20, 10)), True, "fail"),
+        (rigid_matrix((0, 15, 0)), False, "review"),
+    ],
+)
+def test_an_inverted_reg_or_a_falsely_shared_frame_is_flagged(actual, linked, status):
+    links = FrameLinks({"2.25.9": np.eye(4), GRID.frame_uid: np.linalg.inv(actual)})
+    ct = relocated(GASSY.ct, actual, "2.25.9" if linked else GRID.frame_uid)
+    result = adapt(GASSY.cbct, ct, links=links if linked else None, frame="planning")
+    assert {c.name: c.status for c in result.checks}["stored registration"] == status
+
+
 def test_targets_keep_their_shape_and_organs_follow_the_anatomy():
     warp = bend(GRID, 8)
     drawn = {name: resample(m, GRID, fill=False, warp=warp) for name, m in GASSY.structures.items()}
@@ -146,6 +161,9 @@ def test_another_patients_ct_is_refused(other):
     [
         (GASSY.ct.crop(np.s_[:2, :, :]), {}, "do not overlap"),
         (GASSY.t1, {}, "not in HU"),
+        (GASSY.ct.with_array(GASSY.ct.array.clip(-1024) + 1000), {}, "not in HU"),
+        (GASSY.ct.with_array(GASSY.ct.array / 1000), {}, "not in HU"),
+        (GASSY.ct.with_array(GASSY.ct.array.clip(-160, 240)), {}, "not in HU"),
         (relocated(GASSY.ct, np.eye(4), "2.25.9"), {"frame": "planning"}, "REG"),
         (
             relocated(GASSY.ct, np.eye(4), "2.25.9"),

@@ -22,6 +22,7 @@ from synthct.dosimetry.density import (
     mass_density,
 )
 from synthct.imaging.body import body_mask
+from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.images import ImageSource, read_scan
 from synthct.rasterise import coverage, rasterise
 from synthct.resample import resample
@@ -89,13 +90,7 @@ def read_ct(source: ImageSource, *, name: str) -> Scan:
             f"{scan.name} is {scan.acquisition.modality}, but dose needs a CT or a synthetic CT. "
             "Make one with `synthct predict`."
         )
-    voxels = scan.volume.array
-    # A real CT has air or fat. A phantom may have neither, but then it has only a few values.
-    if voxels.min() > -20 and len(np.unique(voxels[:, ::3, ::3])) > 100:
-        raise InputError(
-            f"{scan.name} is not in HU: its values run from {voxels.min():g} to {voxels.max():g}. "
-            "Pass a CT or a synthetic CT with air at -1000 and water at 0."
-        )
+    require_hounsfield(scan)
     return scan
 
 

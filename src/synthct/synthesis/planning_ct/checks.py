@@ -7,11 +7,13 @@ from synthct.core.grid import Floats, transform_points
 from synthct.core.scan import Identity, Scan
 from synthct.core.structures import name_key
 from synthct.core.verdict import Check
-from synthct.core.volume import Array
+from synthct.core.volume import Array, Volume
+from synthct.imaging.ct_scale import require_hounsfield
 from synthct.imaging.registration import Registration
 from synthct.synthesis.planning_ct.views import Views
 
 _LARGEST_SET_UP_ERROR_MM = 10.0
+_IMPOSSIBLE_SET_UP_ERROR_MM = 30.0
 _LARGEST_OVERRIDDEN_SHARE = 0.08
 
 
@@ -45,12 +47,7 @@ def require_planning_ct(ct: Scan) -> None:
     """Refuse an image that cannot define the HU scale."""
     if (kind := ct.acquisition.modality) in ("MR", "CBCT"):
         raise InputError(f"{ct.name} is {kind}, not a planning CT. Were the two inputs swapped?")
-    sample = ct.volume.array[:, ::4, ::4]
-    if sample.min() >= 0 or not ((sample > -200) & (sample < 200)).any():
-        raise InputError(
-            f"{ct.name} is not in HU: its values run from {sample.min():g} to {sample.max():g}. "
-            "Give a CT in which air is -1000 and water 0."
-        )
+    require_hounsfield(ct)
 
 
 def require_overlap(registration: Registration, scan: Scan, ct: Scan, *, stored: bool) -> None:
@@ -63,14 +60,18 @@ def require_overlap(registration: Registration, scan: Scan, ct: Scan, *, stored:
         )
 
 
-def set_up_check(stored: Floats, found: Floats, centre_mm: Floats) -> Check:
-    """Compare a stored registration with the images' own best match."""
-    apart = transform_points(stored, centre_mm) - transform_points(found, centre_mm)
-    apart_mm = float(np.linalg.norm(apart))
+def set_up_check(stored: Floats, found: Floats, body: Volume) -> Check:
+    """Compare a stored registration with the images' own best match, all over today's body."""
+    points_mm = body.grid.points_mm(np.argwhere(body.array[:, ::3, ::3]) * (1, 3, 3))
+    apart = transform_points(stored, points_mm) - transform_points(found, points_mm)
+    apart_mm = float(np.sqrt(np.mean(np.sum(apart**2, axis=1))))
+    message = f"The stored registration is {apart_mm:.1f} mm from the images' best rigid match."
+    if apart_mm <= _LARGEST_SET_UP_ERROR_MM:
+        return Check("stored registration", "pass", message)
     return Check(
         "stored registration",
-        "pass" if apart_mm <= _LARGEST_SET_UP_ERROR_MM else "review",
-        f"The stored registration is {apart_mm:.1f} mm from the best rigid match of the images.",
+        "review" if apart_mm <= _IMPOSSIBLE_SET_UP_ERROR_MM else "fail",
+        f"{message} Check that it is this scan's, and not inverted.",
     )
 
 

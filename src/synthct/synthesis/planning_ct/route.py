@@ -94,7 +94,7 @@ def adapt_planning_ct(
     patient = checks.require_same_patient(scan, planning.ct.identity, name=planning.ct.name)
     structures = _structures_in_frame(planning)
     stored = _stored_alignment(scan, planning)
-    treated = stored if planning.links else None
+    treated = stored if planning.links or planning.frame == "planning" else None
 
     progress(_STAGE, 0.0, "registering")
     today, plan = outlined_today(scan, modality, model_sct), outlined_plan(planning.ct)
@@ -102,7 +102,7 @@ def adapt_planning_ct(
     checks.require_overlap(registration, scan, planning.ct, stored=treated is not None)
     found = [patient, *registration.checks]
     if treated is not None:
-        found.append(checks.set_up_check(treated, registration.rigid, scan.grid.centre_mm))
+        found.append(checks.set_up_check(treated, registration.rigid, today.body))
 
     progress(_STAGE, 0.5, "correcting")
     to_output = stored if planning.frame == "planning" else None
