@@ -58,8 +58,8 @@ def test_a_site_can_write_its_own_machine(tmp_path):
     path.write_text(text.replace("[4, 0]", "[4000, 0]"))
     with pytest.raises(InputError, match=r"ours\.toml.*spectrum"):
         load_machine(path)
-    with pytest.raises(InputError, match=r"Did you mean 'mr-linac-0\.35t'"):
-        load_machine("mrlinac-0.35")
+    with pytest.raises(InputError, match=r"mr-linac-0\.35t, mr-linac-1\.5t"):
+        load_machine("mr-linac")
 
 
 def test_ct_numbers_become_density_and_material():

@@ -178,6 +178,7 @@ def test_calculate_follows_a_known_reg_and_writes_an_rtdose(cli, tmp_path):
     assert "not for treating" in done.out
     dose = read_dose(tmp_path / "dose.dcm")
     assert (dose.identity.patient_id, dose.volume.grid.frame_uid) == ("P1", today.grid.frame_uid)
+    assert "not for treating" in " ".join(synthct.dose.compare(dose, dose).notes)
     across_mm = centroid_mm(dose.volume)[1:]
     assert across_mm == pytest.approx(transform_points(MOVE, (10, 0, -20))[1:], abs=1)
     left, right = (dose.volume.array[ball(dose.volume, 12, (x, -2, -4)).array] for x in (25, -25))
@@ -224,7 +225,26 @@ def test_a_cohort_finishes_past_a_bad_case(cli, tmp_path):
     assert result["within_tolerance"] == 1
     assert result["cases"]["wrong"]["verdict"] == "fail"
 
+    for table in ("structures.csv", "dvh.csv"):
+        assert "not for treating" in (out / table).read_text(encoding="utf-8").splitlines()[1]
+
     one = (tmp_path / "bone.mha", "--structures", tmp_path / "PTV.mha", "--arc", "PTV", "-o", out)
     assert "holds a result" in cli("dose", "check", *one).err
     assert "bulk density" in cli("dose", "check", *one, "--overwrite", *QUICK_OPTIONS).out
     assert read_dose(out / "evaluated_dose.nii.gz").volume.array.max() > 2
+
+
+def test_an_sct_that_failed_its_own_checks_is_never_passed():
+    forced = replace(Scan.of(CT), provenance=Provenance("test", "fail"))
+    assert check(CT, forced).reasons == ["The sCT failed its own checks."]
+
+
+def test_overwrite_never_replaces_an_input(cli, tmp_path):
+    plan, cases = saved(plan_dataset(), tmp_path), tmp_path / "cases.csv"
+    write_image(CT, tmp_path / "ct.mha", overwrite=False)
+    cases.write_text("reference,evaluated\na.mha,b.mha\n")
+    for command in (
+        ("calculate", tmp_path / "ct.mha", plan, "-o", plan),
+        ("compare", cases, "--csv", cases),
+    ):
+        assert "is the input itself" in cli("dose", *command, "--overwrite").err

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats
 from synthct.core.plan import Beam, Plan
-from synthct.core.settings import Settings, load_settings, suggestion
+from synthct.core.settings import Settings, load_settings
 from synthct.dosimetry.physics import MAX_MEV, MIN_MEV
 
 GENERIC_BEAM_MODEL = "Generic beam model: good for comparing two CTs, not for treating."
@@ -122,7 +122,8 @@ def load_machine(source: MachineSource) -> tuple[str, Machine]:
     bundled = _bundled_files()
     path = bundled.get(str(source).lower(), Path(source))
     if not path.is_file():
-        raise InputError(f"'{source}' is not a machine or a file. {suggestion(path.name, bundled)}")
+        # The nearest name is no help here: that of `mr-linac` has no magnetic field.
+        raise InputError(f"'{source}' is not a file or one of {', '.join(bundled)}.")
     return path.stem, load_settings(Machine, path)
 
 

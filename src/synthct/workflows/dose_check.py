@@ -143,7 +143,13 @@ def _write(result: DoseCheck | DoseCohortComparison, folder: Path, *, overwrite:
     doses = result.doses if isinstance(result, DoseCheck) else None
     with output_folder(folder, overwrite=overwrite, ours=_RESULT_NAMES) as new:
         write_text(new / "result.json", to_json(result), overwrite=False)
-        write_tables(result, csv=new / "structures.csv", curves=new / "dvh.csv", overwrite=False)
+        write_tables(
+            result,
+            csv=new / "structures.csv",
+            curves=new / "dvh.csv",
+            overwrite=False,
+            beam_model=GENERIC_BEAM_MODEL,
+        )
         for role, dose in zip(("reference", "evaluated"), doses or (), strict=False):
             path = new / f"{role}_dose{'.dcm' if dose.identity else '.nii.gz'}"
             write_dose(dose, path, overwrite=False, comment=GENERIC_BEAM_MODEL)

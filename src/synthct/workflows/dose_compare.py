@@ -10,7 +10,7 @@ from typing import TypeAlias
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import require_free_file
+from synthct.core.safe_write import require_free_file, require_not_an_input
 from synthct.io.rt.dose import DoseSource, read_dose
 from synthct.io.rt.dose_cases import find_dose_cases
 from synthct.io.rt.registration import RegistrationSource, read_registration
@@ -71,7 +71,8 @@ def compare(
         report: An HTML file to write.
         anonymous: Leave patients, case names and files out of the report.
     """
-    require_free_tables(csv, curves, overwrite=overwrite)
+    inputs = (reference, evaluated, structures, registration, tolerances)
+    _require_free_tables(csv, curves, inputs, overwrite=overwrite)
     reporter = Reporter.of(report, anonymous=anonymous, overwrite=overwrite)
     limits = dose_tolerances(tolerances, aliases=aliases, local=local)
 
@@ -92,12 +93,14 @@ def compare(
     return replace(result, report=written)
 
 
-def require_free_tables(csv: PathLike | None, curves: PathLike | None, *, overwrite: bool) -> None:
-    """Refuse names that `write_tables` cannot write. Call it before long work."""
+def _require_free_tables(
+    csv: PathLike | None, curves: PathLike | None, inputs: Sequence[object], *, overwrite: bool
+) -> None:
     paths = [Path(path) for path in (csv, curves) if path is not None]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--csv and --curves name the same file. Give each its own.")
     for path in paths:
+        require_not_an_input(path, inputs)
         require_free_file(path, overwrite=overwrite)
 
 
@@ -107,8 +110,12 @@ def write_tables(
     csv: PathLike | None,
     curves: PathLike | None,
     overwrite: bool,
+    beam_model: str | None = None,
 ) -> None:
-    """Write a row per structure to `csv` and the DVH curves to `curves`, where they are given."""
+    """Write a row per structure to `csv` and the DVH curves to `curves`, where they are given.
+
+    `beam_model` stands in every row, as rows get copied elsewhere.
+    """
     for path, rows in ((csv, _figure_rows), (curves, _curve_rows)):
         if path is None:
             continue
@@ -117,6 +124,8 @@ def write_tables(
         else:
             table = [{"case": n, **row} for n, case in result.cases.items() for row in rows(case)]
             table += [{"case": f.case, "error": f.reason} for f in result.failures]
+        if beam_model:
+            table = [{**row, "beam_model": beam_model} for row in table]
         write_csv(Path(path), table, overwrite=overwrite)
 
 

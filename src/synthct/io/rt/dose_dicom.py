@@ -41,6 +41,8 @@ def read_rtdose(path: Path) -> Dose:
         notes.append(f"{path} holds relative dose, so figures labelled Gy are in its own units.")
     if summation in _SUMMATION_NOTES:
         notes.append(f"{path} says that it holds the dose of {_SUMMATION_NOTES[summation]}.")
+    if text(dataset, "Manufacturer") == "synthct" and (comment := text(dataset, "DoseComment")):
+        notes.append(f"{path} was calculated by synthct. {comment.rstrip('.')}.")
     plans = [
         text(p, "ReferencedSOPInstanceUID") for p in items(dataset, "ReferencedRTPlanSequence")
     ]
