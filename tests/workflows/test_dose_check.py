@@ -248,3 +248,18 @@ def test_overwrite_never_replaces_an_input(cli, tmp_path):
         ("compare", cases, "--csv", cases),
     ):
         assert "is the input itself" in cli("dose", *command, "--overwrite").err
+
+
+def test_a_case_list_gives_each_case_its_prescription_and_target(tmp_path):
+    write_image(CT, tmp_path / "ct.mha", overwrite=False)
+    (tmp_path / "masks").mkdir()
+    for name, radius_mm in {"PTV": 16, "Boost": 8}.items():
+        write_image(ball(CT, radius_mm), tmp_path / "masks" / f"{name}.mha", overwrite=False)
+    goals = {"a": "36,25;Boost", "b": ";", "c": "-2;"}
+    rows = [f"{name};ct.mha;ct.mha;masks;{end}" for name, end in goals.items()]
+    table = tmp_path / "cases.csv"
+    table.write_text("\n".join(["name;ct;sct;structures;Prescription (Gy);target", *rows]))
+    result = synthct.dose.check(table, arc="PTV", prescription=60, settings=QUICK)
+    found = [(case.prescription_gy, case.target) for case in result.cases.values()]
+    assert found == [(36.25, "Boost"), (60, "PTV")]
+    assert "'-2' is not a number of Gy" in result.failures[0].reason

@@ -18,6 +18,7 @@ from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource
 from synthct.io.cases import find_cases
 from synthct.io.images import ImageSource
 from synthct.io.rt.dose import write_dose
+from synthct.io.rt.dose_cases import with_goals
 from synthct.io.rt.plan import PlanSource
 from synthct.io.rt.registration import RegistrationSource
 from synthct.io.rt.structures import StructureSource
@@ -109,7 +110,7 @@ def check(
             "it has no one isocentre. For one case, pass its images."
         )
     else:
-        result = _check_cohort(find_cases(Path(ct)), options, reporter, progress)
+        result = _check_cohort(Path(ct), options, reporter, progress)
     result = replace(result, report=reporter.path)
     if output is not None:
         reporter.withdraw()
@@ -123,17 +124,25 @@ def check(
 
 
 def _check_cohort(
-    cases: Sequence[Case], options: CheckOptions, reporter: Reporter, progress: Progress
+    path: Path, options: CheckOptions, reporter: Reporter, progress: Progress
 ) -> DoseCohortComparison:
+    listed = {entry.case.name: entry for entry in with_goals(find_cases(path), path)}
+
     def job(case: Case) -> DoseCheck:
         if case.sct is None:
             raise InputError("It has no sct. Add one to its folder, or an sct column to the list.")
         plan = case.plan if options.arc is None else None
         files = (case.ct, case.sct, plan, case.structures, case.registration)
-        found = check_case(*files, options=options, progress=silent)
+        own = replace(
+            options,
+            prescription_gy=listed[case.name].prescription_gy or options.prescription_gy,
+            target=listed[case.name].target or options.target,
+        )
+        found = check_case(*files, options=own, progress=silent)
         reporter.add_case(check_row(case.name, found), partial(check_page, found))
         return replace(found, images=None, doses=None, scans=None)
 
+    cases = [entry.case for entry in listed.values()]
     results, failures = run_batch(cases, job, stage="Checking", progress=progress)
     summary = summarise_comparisons(results, case_count=len(cases), tolerances=options.limits)
     return DoseCohortComparison(**vars(summary), cases=results, failures=failures)

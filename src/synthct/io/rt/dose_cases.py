@@ -1,21 +1,24 @@
 """List the pairs of doses in a cohort: a CSV, or a folder with one folder per patient."""
 
 import difflib
+import math
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
-from synthct.io.cases import safe_name
+from synthct.io.cases import is_cohort, safe_name
 from synthct.io.channels import plain_word
 from synthct.io.folders import list_folder
 from synthct.io.tables import read_csv
 
 _FILES = ("reference", "evaluated", "structures", "registration")
-_COLUMNS = (*_FILES, "name", "prescription", "target")
+_GOALS = ("prescription", "target")
+_COLUMNS = (*_FILES, "name", *_GOALS)
 _SYNONYMS = {
     **dict.fromkeys(("case", "case_id", "id", "patient", "patient_id"), "name"),
     "ct": "reference",
@@ -41,7 +44,8 @@ def find_dose_cases(path: Path) -> list[DoseCase]:
     if path.is_dir():
         cases = [_in_folder(Path(entry)) for entry in list_folder(path) if entry.is_dir()]
     else:
-        cases = _in_table(path) if path.suffix.lower() in (".csv", ".tsv") else []
+        rows = _rows(path, _COLUMNS) if is_cohort(path) else {}
+        cases = [_in_row(row, path, line) for line, row in rows.items()]
     if not any(listed.files for listed in cases):
         raise InputError(
             f"{path} lists no pairs of doses. Pass two doses; or a CSV with {_LAYOUT}; or a "
@@ -51,6 +55,16 @@ def find_dose_cases(path: Path) -> list[DoseCase]:
     if count > 1:
         raise InputError(f"{path} has {count} cases named '{name}'. Give each its own name.")
     return cases
+
+
+def with_goals(cases: Sequence[Case], path: Path) -> list[DoseCase]:
+    """Give the cases that `find_cases` found in `path` the prescriptions and targets it lists."""
+    rows = {} if path.is_dir() else _rows(path, _GOALS)
+    listed = chain(rows.items(), repeat((0, {})))
+    return [
+        _with_goal(case, row, f"{path}, line {line}")
+        for case, (line, row) in zip(cases, listed, strict=False)
+    ]
 
 
 def _role(text: str) -> str:
@@ -67,14 +81,14 @@ def _in_folder(folder: Path) -> DoseCase:
     return DoseCase(Case(folder.name, problem=" ".join(problems) or None), files)
 
 
-def _in_table(path: Path) -> list[DoseCase]:
+def _rows(path: Path, known: Sequence[str]) -> dict[int, dict[str, str]]:
     rows = read_csv(path, is_column=lambda cell: _role(cell) == "evaluated")
     if not rows:
-        return []
+        return {}
     (_, header), *body = rows.items()
     columns = [_role(cell) for cell in header]
     for cell, column in zip(header, columns, strict=True):
-        close = difflib.get_close_matches(column, _COLUMNS, 1, 0.75)
+        close = difflib.get_close_matches(column, known, 1, 0.75)
         if close and close[0] != column:
             raise InputError(f"{path} has the column '{cell}'. Did you mean '{close[0]}'?")
         if close and columns.count(column) > 1:
@@ -85,7 +99,7 @@ def _in_table(path: Path) -> list[DoseCase]:
                 f"{path}, line {line} has more cells than the header. Put quotes round a cell "
                 "that holds a comma."
             )
-    return [_in_row(dict(zip(columns, cells, strict=False)), path, line) for line, cells in body]
+    return {line: dict(zip(columns, cells, strict=False)) for line, cells in body}
 
 
 def _in_row(row: Mapping[str, str], table: Path, line: int) -> DoseCase:
@@ -94,15 +108,23 @@ def _in_row(row: Mapping[str, str], table: Path, line: int) -> DoseCase:
         for role in _FILES
         if row.get(role)
     }
-    problems, prescription_gy = _lacking(files), None
+    where, lacking = f"{table}, line {line}", " ".join(_lacking(files))
+    name = safe_name(row.get("name") or f"line_{line}")
+    case = Case(name, problem=f"{where}: {lacking}" if lacking else None)
+    return replace(_with_goal(case, row, where), files=files)
+
+
+def _with_goal(case: Case, row: Mapping[str, str], where: str) -> DoseCase:
+    prescription_gy = None
     if stated := row.get("prescription"):
         try:
             prescription_gy = float(stated.casefold().removesuffix("gy").replace(",", "."))
         except ValueError:
-            problems.append(f"The prescription '{stated}' is not a number of Gy, such as 60.")
-    problem = f"{table}, line {line}: {' '.join(problems)}" if problems else None
-    case = Case(safe_name(row.get("name") or f"line_{line}"), problem=problem)
-    return DoseCase(case, files, prescription_gy, row.get("target") or None)
+            prescription_gy = math.nan
+        if not 0 < prescription_gy < math.inf:
+            problem = f"{where}: The prescription '{stated}' is not a number of Gy, such as 60."
+            case = replace(case, problem=case.problem or problem)
+    return DoseCase(case, prescription_gy=prescription_gy, target=row.get("target") or None)
 
 
 def _lacking(files: Mapping[str, Path]) -> list[str]:
