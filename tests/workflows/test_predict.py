@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -170,3 +171,25 @@ def test_a_mask_must_share_the_grid_and_the_input_is_never_overwritten(
     )
     assert "the input itself" in cli(*command, "-o", mr, "--overwrite").err
     assert "Did you mean 'steps'" in cli(*command, "-o", tmp_path / "a.mha", "--set", "step=2").err
+
+
+@pytest.mark.parametrize("name", ["mr.nii.gz", "ct.nii.gz"])
+@pytest.mark.parametrize("option", ["-o", "--uncertainty"])
+def test_no_file_of_a_patients_folder_is_overwritten(
+    cli, tiny_model, tiny_cases, tmp_path, name, option
+):
+    patient = shutil.copytree(tiny_cases / "phantom1", tmp_path / "patient")
+    outputs = {"-o": tmp_path / "sct.mha", option: patient / name}
+    result = cli("predict", patient, "--model", tiny_model, "--overwrite", *chain(*outputs.items()))
+    assert (result.status, "the input itself" in result.err) == (2, True)
+    assert (patient / name).read_bytes() == (tiny_cases / "phantom1" / name).read_bytes()
+
+
+def test_results_are_not_put_among_the_cases(cli, tiny_model, tiny_cases):
+    result = cli("predict", tiny_cases, "--model", tiny_model, "-o", tiny_cases / "scts")
+    assert (result.status, "among the cases" in result.err) == (2, True)
+
+
+def test_a_negative_seed_is_refused(cli, tiny_model, mr, tmp_path):
+    options = ("--steps", 2, "--seed=-1", "-o", tmp_path / "sct.mha")
+    assert cli("predict", mr, "--model", tiny_model, *options).status == 2

@@ -33,3 +33,9 @@ class Case:
     patient: str | None = None
     region: str | None = None
     problem: str | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """All that the case names."""
+        named = (*self.source.values(), *vars(self).values())
+        return [path for path in named if isinstance(path, Path)]

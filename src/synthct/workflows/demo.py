@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
 from synthct.core.safe_write import output_folder
 from synthct.dosimetry.calculation import DoseSettings
@@ -38,7 +38,7 @@ class Demo:
 
 
 def demo(
-    output: str | os.PathLike[str] = "synthct-demo",
+    output: PathLike = "synthct-demo",
     *,
     minutes: float = 0.4,
     overwrite: bool = False,

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
+from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
 from synthct.core.safe_write import require_free_file
 from synthct.core.scan import Scan
@@ -25,8 +25,6 @@ from synthct.workflows.batch import Failure, run_batch
 from synthct.workflows.evaluate_case import evaluate_case
 from synthct.workflows.reports.evaluation import evaluation_cohort, evaluation_page, evaluation_row
 from synthct.workflows.reports.reporter import ReportChoice, Reporter
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

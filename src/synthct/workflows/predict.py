@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
-from synthct.core.case import Case
-from synthct.core.errors import CheckError, InputError
+from synthct.core.errors import InputError
+from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import output_folder, require_free_folder
-from synthct.core.scan import Modality, Scan
 from synthct.core.settings import load_settings
-from synthct.io.cases import case_in_folder, find_cases, is_cohort
+from synthct.io.cases import is_cohort
 from synthct.io.dicom.equipment import Equipment
-from synthct.io.images import ImageSource, has_image_suffix, read_mask, read_scan
-from synthct.workflows import planning_files
-from synthct.workflows.batch import Failure, batch_exit_status, require_some_result, run_batch
+from synthct.io.images import ImageSource
+from synthct.workflows.planning_files import PlanningFiles
+from synthct.workflows.predict_job import CohortPrediction, Job, Patient
 from synthct.workflows.predict_scan import Prediction, Predictor
-from synthct.workflows.reports.prediction import prediction_cohort, prediction_page, prediction_row
-from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
-from synthct.workflows.sct_output import Destination
-from synthct.workflows.uncertainty_file import require_uncertainty_file, write_uncertainty
+from synthct.workflows.reports.reporter import ReportChoice
 
 if TYPE_CHECKING:
     from synthct.io.rt.registration import RegistrationSource
@@ -33,36 +25,7 @@ if TYPE_CHECKING:
     from synthct.learning.hardware import DeviceName, Precision
     from synthct.learning.store import ModelSource
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Patient:
-    """Whose scan a NIfTI, MHA or NRRD file is, for DICOM output. Nothing is guessed.
-
-    Attributes:
-        reference: A DICOM series in the same coordinates, which gives all the rest.
-        position: Such as `HFS`.
-    """
-
-    reference: ImageSource | None = None
-    id: str | None = None
-    name: str | None = None
-    position: str | None = None
-
-
-@dataclass(frozen=True)
-class CohortPrediction:
-    """The verdict on each case that gave an sCT, and why the others gave none."""
-
-    cases: Mapping[str, Prediction]
-    failures: Sequence[Failure]
-    report: Path | None
-
-    @property
-    def exit_status(self) -> int:
-        failed = any(case.verdict == "fail" for case in self.cases.values())
-        return CheckError.exit_status if failed else batch_exit_status(self.failures)
+__all__ = ["CohortPrediction", "Patient", "predict"]
 
 
 def predict(
@@ -124,7 +87,7 @@ def predict(
     """
     planning = None
     if planning_ct is not None:
-        planning = planning_files.PlanningFiles(planning_ct, registration, structures, frame, couch)
+        planning = PlanningFiles(planning_ct, registration, structures, frame, couch)
     elif registration or structures or couch or export_registration or frame != "source":
         raise InputError("A registration, a frame, structures and a couch need --planning-ct.")
     if model or planning is None:
@@ -133,51 +96,33 @@ def predict(
         raise InputError("A mask, steps, settings and mirrors are for a model. Give --model.")
     else:
         predictor = Predictor()
-    exported = None if export_registration is None else Path(export_registration)
-    if exported:
-        require_free_folder(exported, overwrite=overwrite, ours=planning_files.REGISTRATION_FILES)
     if not isinstance(equipment, Equipment):
         equipment = load_settings(Equipment, Path(equipment)) if equipment else Equipment()
-    job = _Job(predictor, modality or predictor.modality, region, planning, equipment, force)
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path and not series and is_cohort(path):
-        if mask is not None or patient or exported or uncertainty:
-            raise InputError(
-                "A mask, a patient, an uncertainty file or an exported registration is for one "
-                "scan. List masks with their cases."
-            )
-        reporter = Reporter.of(
-            report, output, inside=True, anonymous=anonymous, overwrite=overwrite
+    job = Job(
+        predictor=predictor,
+        modality=modality or predictor.modality,
+        region=region,
+        planning=planning,
+        equipment=equipment,
+        exported=_path(export_registration),
+        force=force,
+        report=report,
+        anonymous=anonymous,
+        overwrite=overwrite,
+        progress=progress,
+    )
+    if series or not (isinstance(source, str | os.PathLike) and is_cohort(Path(source))):
+        return job.single(source, _path(output), series, mask, patient, _path(uncertainty))
+    if mask is not None or patient or export_registration or uncertainty:
+        raise InputError(
+            "A mask, a patient, an uncertainty file or an exported registration is for one "
+            "scan. List masks with their cases."
         )
-        return job.cohort(
-            path, None if output is None else Path(output), reporter, overwrite, progress
-        )
+    return job.cohort(Path(source), _path(output))
 
-    case = _patient_folder(path, job.modality) if path and not series else Case("")
-    scan = read_scan(case.source or source, modality=case.modality or job.modality, series=series)
-    if patient:
-        scan = _with_patient(scan, patient)
-    destination = None
-    if output is not None:
-        like = next(iter(case.source.values()), source)
-        destination = Destination.chosen(Path(output), like=like, scan=scan, overwrite=overwrite)
-        inputs = [given for given in (source, planning_ct) if isinstance(given, str | os.PathLike)]
-        if any(destination.path.resolve() == Path(given).resolve() for given in inputs):
-            raise InputError(f"{output} is the input itself. Choose another name for the sCT.")
-    inside = case.mask if mask is None else mask
-    if uncertainty:
-        require_uncertainty_file(
-            Path(uncertainty),
-            models=() if planning else predictor.models,
-            others=(source, output, inside),
-            overwrite=overwrite,
-        )
-    written = destination.path if destination else None
-    reporter = Reporter.of(report, written, anonymous=anonymous, overwrite=overwrite)
-    result = job.one(scan, case, inside, destination, reporter, progress, exported, overwrite)
-    if uncertainty:
-        write_uncertainty(result, Path(uncertainty), force=force, overwrite=overwrite)
-    return replace(result, report=reporter.write(lambda: prediction_page(result, scan)))
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def _loaded(
@@ -196,124 +141,7 @@ def _loaded(
             f"Give --planning-ct, or --model: a folder that `synthct train` wrote, or one of "
             f"{', '.join(bundled_models())}."
         )
+    if seed < 0:
+        raise InputError(f"--seed is a whole number from 0 up, not {seed}.")
     hardware = Hardware.pick(device, precision)
     return Predictor(load_models(model), hardware, settings, mirror, seed)
-
-
-@dataclass(frozen=True)
-class _Job:
-    """What is the same for every scan of one call."""
-
-    predictor: Predictor
-    modality: Modality | None
-    region: str | None
-    planning: planning_files.PlanningFiles | None
-    equipment: Equipment
-    force: bool
-
-    def one(
-        self,
-        scan: Scan,
-        case: Case,
-        mask: ImageSource | None,
-        destination: Destination | None,
-        reporter: Reporter,
-        progress: Progress,
-        exported: Path | None = None,
-        overwrite: bool = False,
-    ) -> Prediction:
-        planning = self.planning.read(case) if self.planning else None
-        if destination:
-            destination = replace(destination, equipment=self.equipment)
-            destination.require_writable(scan, structures=bool(planning and planning.structures))
-        inside = None if mask is None else read_mask(mask, like=scan.grid)
-        result = self.predictor.predict(
-            scan,
-            mask=inside,
-            region=self.region or case.region,
-            progress=progress,
-            planning=planning,
-        )
-        if exported and planning and result.warp:
-            planning_files.export_registration(
-                result.warp, exported, scan=scan, ct=planning.ct, overwrite=overwrite
-            )
-        if not destination or not result.sct:
-            return result
-        reporter.withdraw()
-        if result.verdict == "fail" and not self.force:
-            destination.withdraw()
-            return result
-        destination.write(
-            result.sct, scan=scan, provenance=result.provenance, structures=result.structures
-        )
-        return replace(result, output=destination.path)
-
-    def cohort(
-        self,
-        path: Path,
-        output: Path | None,
-        reporter: Reporter,
-        overwrite: bool,
-        progress: Progress,
-    ) -> CohortPrediction:
-        if output and has_image_suffix(output):
-            raise InputError(f"{path} holds several cases, so {output} must be a folder.")
-        cases = find_cases(path, modality=self.modality)
-        if self.region and self.predictor.models:
-            self.predictor.ensemble(modality=cases[0].modality, region=self.region)
-        with contextlib.ExitStack() as stack:
-            folder = output and stack.enter_context(
-                output_folder(output, overwrite=overwrite, ours=["sct_*", REPORT_NAME])
-            )
-            results, failures = run_batch(
-                cases,
-                lambda case: self._listed(case, folder, output, reporter),
-                stage="Predicting",
-                progress=progress,
-            )
-            require_some_result(results, failures, cohort=path)
-            reporter.withdraw()
-        summary = prediction_cohort(reporter.gallery.rows, failures, path)
-        return CohortPrediction(results, failures, reporter.write_cohort(summary))
-
-    def _listed(
-        self, case: Case, folder: Path | None, final: Path | None, cohort: Reporter
-    ) -> Prediction:
-        """Write one case and its own report to `folder`, which will be renamed to `final`."""
-        scan = read_scan(case.source, modality=case.modality)
-        like = next(iter(case.source.values()))
-        stem = folder and folder / f"sct_{case.name}"
-        destination = (
-            Destination.named(stem, like=like, scan=scan, overwrite=False) if stem else None
-        )
-        written = destination.path if destination else None
-        own = Reporter.of(bool(cohort.path), written, anonymous=cohort.anonymous, overwrite=False)
-        result = self.one(scan, case, case.mask, destination, own, silent)
-        if final:
-            sct, report = (path and final / path.name for path in (result.output, own.path))
-            result = replace(result, output=sct, report=report)
-        page = functools.cache(lambda: prediction_page(result, scan))
-        own.write(page)
-        cohort.add_case(prediction_row(case.name, result), page)
-        return result.without_images()
-
-
-def _patient_folder(path: Path, modality: Modality | None) -> Case:
-    """Return what a patient's folder names; for anything else, a case with no files."""
-    case = case_in_folder(path, modality=modality) if path.is_dir() else Case("")
-    if case.source and case.problem:
-        raise InputError(case.problem)
-    return case if case.source else Case("")
-
-
-def _with_patient(scan: Scan, patient: Patient) -> Scan:
-    from synthct.io.dicom.patient import with_patient
-
-    return with_patient(
-        scan,
-        reference=None if patient.reference is None else read_scan(patient.reference),
-        patient_id=patient.id,
-        patient_name=patient.name,
-        patient_position=patient.position,
-    )

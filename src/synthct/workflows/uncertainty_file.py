@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,9 +15,9 @@ if TYPE_CHECKING:
 
 
 def require_uncertainty_file(
-    path: Path, *, models: Sequence[Model], others: Iterable[object], overwrite: bool
+    path: Path, *, models: Sequence[Model], sct: Path | None, overwrite: bool
 ) -> None:
-    """Refuse, before long work, a map that cannot be made or that would replace one of `others`."""
+    """Refuse, before long work, a map that cannot be made or that would take the sCT's place."""
     if not models:
         raise InputError("There is no uncertainty with a planning CT. Leave out --uncertainty.")
     for model in models:
@@ -27,9 +26,8 @@ def require_uncertainty_file(
                 f"{model.folder} had no validation cases, so its uncertainty is not calibrated. "
                 "Train it on more patients, or leave out --uncertainty."
             )
-    for other in (Path(other) for other in others if isinstance(other, str | os.PathLike)):
-        if path.resolve() == other.resolve():
-            raise InputError(f"{path} is also an input or the sCT. Choose another name for it.")
+    if sct and path.resolve().is_relative_to(sct.resolve()):
+        raise InputError(f"{path} is, or lies in, the sCT {sct}. Choose another place for it.")
     require_free_image_file(path, overwrite=overwrite)
 
 
