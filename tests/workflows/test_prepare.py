@@ -66,6 +66,39 @@ def test_test_patients_stay_held_back_as_the_cohort_grows(cli, cases, prepared):
     assert splits(cli(*command)) == {**first, "a second visit": "test"}
 
 
+def held_back(result):
+    return {name for name, split in splits(result).items() if split == "test"}
+
+
+def test_the_test_set_outlasts_an_absence_and_other_settings(cli, cases, prepared, tmp_path):
+    command = ("prepare", cases, "-o", prepared, *RIGID, "--json", "--no-report")
+    (held,) = held_back(cli(*command, "--test", 1, "--overwrite"))
+    (cases / held / "mr.nii.gz").rename(tmp_path / "away")
+    assert cli(*command, "--test", 1).status == 2
+    (tmp_path / "away").rename(cases / held / "mr.nii.gz")
+    assert held_back(cli(*command)) == {held}
+    assert held_back(cli(*command, "--keep-flagged", "--overwrite")) == {held}
+    assert not held_back(cli(*command, "--test", 0, "--overwrite"))
+
+
+def test_no_list_names_test_patients_of_an_earlier_split(cli, cases, prepared):
+    command = ("prepare", cases, "-o", prepared, *RIGID, "--overwrite", "--no-report")
+    cli(*command, "--test", 2, "--export")
+    assert (prepared / "test.csv").exists()
+    cli(*command, "--test", 0)
+    assert not (prepared / "test.csv").exists()
+    assert len(synthct.io.cases.find_cases(prepared / "training.csv")) == 4
+
+
+def test_a_users_own_lists_and_cases_are_never_written_over(cli, cases, tmp_path):
+    mine = tmp_path / "lists" / "test.csv"
+    mine.parent.mkdir()
+    mine.write_text("mine")
+    assert cli("prepare", cases, "-o", mine.parent, "--export").status == 2
+    assert mine.read_text() == "mine"
+    assert "among the cases" in cli("prepare", cases, "-o", cases / "prepared").err
+
+
 def test_bad_cases_are_named_and_the_others_finish(cli, cases, prepared):
     phantom = tiny_phantom(0)
     implant = phantom.ct.array.copy()

@@ -53,7 +53,7 @@ def prepare(
         changes: Any other recipe setting, as KEY=VALUE.
         test: How many patients nothing may learn from.
         export: Also write each registered CT in its source's frame, and a case list per split.
-        overwrite: Allow other settings or another test set than before, and split afresh.
+        overwrite: Allow other settings or another test set than before.
     """
     from synthct.workflows import prepare as workflow
     from synthct.workflows.batch import batch_exit_status

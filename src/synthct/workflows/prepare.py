@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from filelock import FileLock
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.parallel import thread_count
+from synthct.core.paths import PathLike, require_apart_from_cohort
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Preparation, Recipe
 from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder
@@ -36,24 +37,16 @@ from synthct.workflows.prepare_export import (
     CASE_LISTS,
     EXPORT_FOLDER,
     export_references,
+    withdraw_case_lists,
     write_case_lists,
 )
 from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 from synthct.workflows.reports.training import pair_page, pair_row, preparation_cohort
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
 _MOST_CASES_AT_ONCE = 8
 _LOCK_NAME = ".lock"
-_OURS = (
-    MANIFEST_NAME,
-    PAIRS_FOLDER,
-    EXPORT_FOLDER,
-    *CASE_LISTS,
-    REPORT_NAME,
-    _LOCK_NAME,
-    f"{PARTIAL_PREFIX}*",
-)
+_UNFINISHED = (PAIRS_FOLDER, _LOCK_NAME, f"{PARTIAL_PREFIX}*")
+_FINISHED = (*_UNFINISHED, MANIFEST_NAME, EXPORT_FOLDER, *CASE_LISTS, REPORT_NAME)
 
 
 @dataclass(frozen=True)
@@ -103,9 +96,11 @@ def prepare(
         output: The folder for `train`. Patients who are in it already keep their split.
         recipe: Its `[preparation]` is used.
         changes: To the recipe, by dotted key, such as `preparation.bias_correction`.
-        test: How many patients nothing may learn from. By default as before, or none.
-        export: Also write each registered CT in its source's frame and format.
-        overwrite: Allow other settings or another test set than before, and split afresh.
+        test: How many patients nothing may learn from. By default those before, or none.
+        export: Also write each registered CT in its source's frame and format. An earlier
+            export is always brought up to date.
+        overwrite: Allow other settings or another test set than before, and split the other
+            patients afresh.
         report: An HTML file to write, in place of the one in `output`; False for none.
         anonymous: Leave patients, case names and files out of the report.
     """
@@ -116,11 +111,16 @@ def prepare(
         raise InputError(f"--test is a number of patients, not {test}.")
     listed = find_cases(Path(cases))
     prepared = PreparedData(Path(output))
-    require_free_folder(prepared.folder, overwrite=True, ours=_OURS)
+    require_apart_from_cohort(prepared.folder, Path(cases), listed)
+    ours = _FINISHED if prepared.exists() else _UNFINISHED
+    require_free_folder(prepared.folder, overwrite=True, ours=ours)
     reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
     prepared.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(prepared.folder / _LOCK_NAME):
-        earlier = () if overwrite else _earlier_cases(prepared, preparation, test, listed)
+        if overwrite:
+            earlier = _earlier_test_set(prepared, listed) if test is None else ()
+        else:
+            earlier = _earlier_cases(prepared, preparation, test, listed)
         stored, failures = run_batch(
             listed,
             lambda c: store_case(c, preparation, prepared),
@@ -129,15 +129,18 @@ def prepare(
             progress=progress,
         )
         require_some_result(stored, failures, cohort=cases)
+        paired = _with_patients([case for case in listed if case.name in stored], stored)
         split = split_cases(
-            _with_patients([case for case in listed if case.name in stored], stored),
+            paired,
             preparation,
-            test_patients=test or 0,
-            earlier={case.ct_fingerprint: case.split for case in earlier},
+            test_patients=0 if earlier else test or 0,
+            earlier=_earlier_splits(earlier, paired),
         )
         reporter.withdraw()
-        prepared.write_manifest(Manifest(preparation=preparation, cases=tuple(split)))
-        if export:
+        export = withdraw_case_lists(prepared.folder) or export
+        every = (*split, *_absent_test_cases(earlier, split))
+        prepared.write_manifest(Manifest(preparation=preparation, cases=every))
+        if export and not preparation.simulated_cbcts:
             by_name = {case.name: case for case in listed}
             write_case_lists(
                 prepared.folder, split, export_references(prepared, split, by_name, progress)
@@ -172,16 +175,50 @@ def _earlier_cases(
         return ()
     manifest = prepared.manifest()
     held_back = len({case.patient for case in manifest.cases if case.split == "test"})
-    names = {case.name for case in listed}
     if manifest.preparation != preparation:
         difference = "was prepared with other settings"
     elif test not in (None, held_back):
         difference = f"has a test set of {held_back}, and a model may have learned from the rest"
-    elif not any({c.name, c.name.rpartition("-cbct")[0]} & names for c in manifest.cases):
+    elif not _same_cohort(manifest.cases, listed):
         difference = "holds another cohort"
     else:
         return manifest.cases
     raise InputError(f"{prepared.folder} {difference}. Choose another folder, or pass --overwrite.")
+
+
+def _earlier_test_set(prepared: PreparedData, listed: Sequence[Case]) -> Sequence[PreparedCase]:
+    """Other settings alone are no reason to learn from the patients that were held back."""
+    with contextlib.suppress(InputError):  # A damaged list may be overwritten.
+        if prepared.exists() and _same_cohort(cases := prepared.manifest().cases, listed):
+            return [case for case in cases if case.split == "test"]
+    return ()
+
+
+def _same_cohort(earlier: Sequence[PreparedCase], listed: Sequence[Case]) -> bool:
+    names = {case.name for case in listed}
+    return any({case.name, case.name.rpartition("-cbct")[0]} & names for case in earlier)
+
+
+def _earlier_splits(
+    earlier: Sequence[PreparedCase], cases: Sequence[PreparedCase]
+) -> dict[str, Split]:
+    """Return splits by CT fingerprint. A test case stays one even if its CT was replaced."""
+    held_back = {case.name for case in earlier if case.split == "test"}
+    splits = {case.ct_fingerprint: case.split for case in earlier}
+    return splits | {case.ct_fingerprint: "test" for case in cases if case.name in held_back}
+
+
+def _absent_test_cases(
+    earlier: Sequence[PreparedCase], cases: Sequence[PreparedCase]
+) -> list[PreparedCase]:
+    """Remember those that gave no pair this time, or they would come back as training cases."""
+    present = {label for case in cases for label in (case.name, case.ct_fingerprint)}
+    unused_number = 1 + max(case.patient for case in cases)
+    return [
+        case.changed(patient=unused_number + case.patient)
+        for case in earlier
+        if case.split == "test" and not {case.name, case.ct_fingerprint} & present
+    ]
 
 
 def _with_patients(cases: Sequence[Case], stored: Mapping[str, StoredCase]) -> list[PreparedCase]:

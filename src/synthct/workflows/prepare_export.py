@@ -45,6 +45,13 @@ def export_references(
     return exported
 
 
+def withdraw_case_lists(folder: Path) -> bool:
+    """Remove the lists of an earlier split, and say whether there was an export."""
+    for name in CASE_LISTS:
+        (folder / name).unlink(missing_ok=True)
+    return (folder / EXPORT_FOLDER).exists()
+
+
 def write_case_lists(
     folder: Path, cases: Sequence[PreparedCase], listed: Mapping[str, Case]
 ) -> None:
@@ -54,8 +61,6 @@ def write_case_lists(
         rows = [_row(listed[case.name], folder) for case in cases if case.split == path.stem]
         if rows:
             write_csv(path, rows, overwrite=True)
-        else:
-            path.unlink(missing_ok=True)
 
 
 def _export(prepared: PreparedData, case: PreparedCase, files: Case, folder: Path) -> str:
