@@ -75,6 +75,46 @@ def test_a_damaged_checkpoint_is_refused(cli, tiny_model, tiny_prepared, tmp_pat
     assert f"{checkpoint} is damaged" in result.err
 
 
+def test_a_kill_while_saving_does_not_block_resuming(cli, tiny_model, tiny_prepared, tmp_path):
+    run = shutil.copytree(tiny_model.with_suffix(".training"), tmp_path / "model.training")
+    (run / "runs" / "MR" / ".partial-0").mkdir()
+    (run / "runs" / "MR" / ".partial-0" / "checkpoint.pt").write_bytes(b"half")
+    result = cli("train", tiny_prepared, "-o", tmp_path / "model", "--resume", "--no-report")
+    assert result.status == 0
+    assert card(tmp_path / "model")["weights_sha256"] == card(tiny_model)["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("cases", "options", "expected_error"),
+    [
+        ("mistyped", (), "does not exist"),
+        ("cases", ("--per-region",), "has no region"),
+        ("cases", ("--folds", 1), "--folds must be"),
+        ("channels.csv", (), "b has the channels water, but a has fat, water"),
+    ],
+)
+def test_a_slip_is_refused_before_preparing_and_costs_no_checkpoint(
+    cli, tiny_model, tiny_cases, tmp_path, cases, options, expected_error
+):
+    run = shutil.copytree(tiny_model.with_suffix(".training"), tmp_path / "model.training")
+    shutil.copytree(tiny_cases, tmp_path / "cases")
+    mr, ct = (f"cases/phantom1/{name}.nii.gz" for name in ("mr", "ct"))
+    (tmp_path / "channels.csv").write_text(
+        f"name,ct,mr_water,mr_fat\na,{ct},{mr},{mr}\nb,{ct},{mr},"
+    )
+    result = cli("train", tmp_path / cases, "-o", tmp_path / "model", "--overwrite", *options)
+    assert (result.status, expected_error in result.err) == (2, True)
+    assert load_checkpoint(run / "runs" / "MR")
+    assert not (run / "prepared").exists()
+
+
+@pytest.mark.parametrize("mine", ["model/pelvis.model", "model.training/runs"])
+def test_folders_of_the_users_own_are_not_replaced(cli, tiny_prepared, tmp_path, mine):
+    (tmp_path / mine).mkdir(parents=True)
+    result = cli("train", tiny_prepared, "-o", tmp_path / "model", "--steps", 1, "--overwrite")
+    assert (result.status, (tmp_path / mine).exists()) == (2, True)
+
+
 def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_checkpoint(
     cli, tiny_prepared, tmp_path, monkeypatch
 ):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import os
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from synthct.core.card import Effort, Scores
 from synthct.core.errors import InputError
+from synthct.core.paths import PathLike, require_apart_from_cohort
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Recipe
 from synthct.core.results import NOT_IN_JSON
@@ -26,17 +27,15 @@ from synthct.learning.methods import build_method
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
 from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
 from synthct.synthesis.prepared import PreparedData
-from synthct.synthesis.training_pairs import training_pairs, with_data_settings
+from synthct.synthesis.training_pairs import with_data_settings
 from synthct.workflows.prepare import Prepared, prepare
 from synthct.workflows.reports.reporter import ReportChoice, Reporter
 from synthct.workflows.reports.training import training_page
 from synthct.workflows.train_folder import TrainingFolder
-from synthct.workflows.train_model import Workshop, initial_method
-from synthct.workflows.train_plan import MEMBER_SUFFIX, plan_jobs
+from synthct.workflows.train_model import Fitted, Workshop, initial_method
+from synthct.workflows.train_plan import MEMBER_SUFFIX, Job, plan_jobs, require_plannable
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
-_OURS = (*MODEL_FILES, f"*{MEMBER_SUFFIX}")
+_OURS = (*MODEL_FILES, f"MR*{MEMBER_SUFFIX}", f"CBCT*{MEMBER_SUFFIX}")
 
 
 @dataclass(frozen=True)
@@ -129,67 +128,79 @@ def train(
         require_tensorboard()
     if start:
         initial_method(recipes[start.card.modality], channels=len(start.card.channels), start=start)
-    require_free_folder(Path(output), overwrite=overwrite or resume, ours=_OURS)
-    reporter = Reporter.of(report, output, anonymous=anonymous, overwrite=overwrite or resume)
+    cohort, folder, replacing = Path(cases), Path(output), overwrite or resume
+    plan = functools.partial(_planned, start=start, per_region=per_region, folds=folds)
+    if PreparedData(cohort).exists():
+        plan(PreparedData(cohort))
+    else:
+        listed = find_cases(cohort)
+        require_apart_from_cohort(folder, cohort, listed)
+        require_plannable(listed, per_region=per_region, folds=folds)
+    require_free_folder(folder, overwrite=replacing, ours=_OURS)
+    reporter = Reporter.of(report, folder, anonymous=anonymous, overwrite=replacing)
     work.require_usable(resume=resume, overwrite=overwrite)
     fabric = join_cluster(hardware)
-    progress = progress if fabric.is_global_zero else silent
+    leads = fabric.is_global_zero
+    progress = progress if leads else silent
     feature_loss = FeatureLoss(Path(feature_network), fabric.device) if feature_network else None
 
     fabric.barrier()
-    with work.claimed(recipes, resume=resume) if fabric.is_global_zero else nullcontext():
+    with work.claimed(recipes, resume=resume) if leads else nullcontext():
         fabric.barrier()
-        data, outcome = PreparedData(Path(cases)), None
-        if not data.exists():
-            data = PreparedData(work.path / "prepared")
-            outcome = prepare(
-                cases,
-                data.folder,
-                recipe=recipes["MR"],
-                report=False,
-                overwrite=True,
-                progress=progress,
-            )
-        manifest = data.manifest()
-        jobs = plan_jobs(manifest.cases, per_region=per_region, folds=folds)
-        if start and (start.card.channels,) != tuple({job.cases[0].channels for job in jobs}):
-            raise InputError(
-                f"{start_from} takes {', '.join(start.card.channels)}; the cases differ."
-            )
+        data, outcome = _prepared(cohort, work, recipes["MR"], progress)
+        manifest, jobs = data.manifest(), plan(data)
         workshop = Workshop(
             data, hardware, fabric, start, feature_loss, tensorboard, description, progress
         )
-        fitted = []
-        for job in jobs:
-            own = recipes[job.cases[0].modality].changed(preparation=manifest.preparation)
-            own = with_data_settings(own, job.cases)
-            pairs = training_pairs(
-                data, job.cases, own, cache=work.path / "arrays", progress=progress
-            )
-            fitted.append(workshop.fit(job, own, pairs, work.run_folder(job.name)))
-            fitted[-1].method.networks.cpu()
-        names = [job.name for job in jobs] if len(jobs) > 1 else [""]
-        if fabric.is_global_zero:
+        fitted = {
+            job.name if len(jobs) > 1 else "": workshop.make(job, recipes, work) for job in jobs
+        }
+        if leads:
             reporter.withdraw()
-            with output_folder(Path(output), overwrite=overwrite or resume, ours=_OURS) as partial:
-                for name, result in zip(names, fitted, strict=True):
+            with output_folder(folder, overwrite=replacing, ours=_OURS) as partial:
+                for name, result in fitted.items():
                     write_model(partial / name, result.card, result.method.network)
 
-    notes = []
-    if manifest.preparation != recipes["MR"].preparation:
-        notes.append(f"{cases} was prepared with other settings than the recipe's, and those hold.")
-    models = [
-        TrainedModel(Path(output) / name, result.card.validation, result.card.effort, result.curve)
-        for name, result in zip(names, fitted, strict=True)
-    ]
-    parameters = _count(fitted[0].method.network)
-    leads = fabric.is_global_zero
-    trained = Trained(
-        fitted[0].card.recipe, parameters, models, outcome, notes, leads, reporter.path
+    trained = replace(
+        _summary(fitted, folder), prepared=outcome, is_leader=leads, report=reporter.path
     )
+    if manifest.preparation != recipes["MR"].preparation:
+        note = f"{cases} was prepared with other settings than the recipe's, and those hold."
+        trained = replace(trained, notes=[note])
     if leads:
         reporter.write(lambda: training_page(trained, manifest.cases, cases, anonymous=anonymous))
     return trained
+
+
+def _prepared(
+    cases: Path, work: TrainingFolder, recipe: Recipe, progress: Progress
+) -> tuple[PreparedData, Prepared | None]:
+    if PreparedData(cases).exists():
+        return PreparedData(cases), None
+    outcome = prepare(
+        cases, work.prepared, recipe=recipe, report=False, overwrite=True, progress=progress
+    )
+    return PreparedData(work.prepared), outcome
+
+
+def _planned(
+    data: PreparedData, *, start: Model | None, per_region: bool, folds: int | None
+) -> list[Job]:
+    jobs = plan_jobs(data.manifest().cases, per_region=per_region, folds=folds)
+    if start and {start.card.channels} != {job.cases[0].channels for job in jobs}:
+        raise InputError(
+            f"{start.folder} takes {', '.join(start.card.channels)}; the cases differ."
+        )
+    return jobs
+
+
+def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
+    models = [
+        TrainedModel(folder / name, result.card.validation, result.card.effort, result.curve)
+        for name, result in fitted.items()
+    ]
+    first = next(iter(fitted.values()))
+    return Trained(first.card.recipe, _count(first.method.network), models)
 
 
 def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:

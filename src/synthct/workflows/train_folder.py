@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from synthct.core.errors import InputError
 from synthct.core.recipe import Recipe
-from synthct.core.safe_write import write_text
+from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder, write_text
 from synthct.learning.checkpoint import CHECKPOINT_NAME, load_checkpoint
 from synthct.learning.recipe_book import recipe_as_toml
 
@@ -35,13 +35,29 @@ class TrainingFolder:
         """The recipe of the last run, with its changes."""
         return self.path / _RECIPE_NAME
 
+    @property
+    def prepared(self) -> Path:
+        """Where raw cases are prepared."""
+        return self.path / "prepared"
+
+    @property
+    def arrays(self) -> Path:
+        """The cache of the trainer's pairs."""
+        return self.path / "arrays"
+
     def run_folder(self, name: str) -> Path:
         """Return where one model's checkpoint and logs go."""
         return self.path / _RUNS_NAME / name.rpartition(".")[0]
 
     def require_usable(self, *, resume: bool, overwrite: bool) -> None:
         """Refuse to lose a run by accident, or to resume one that is damaged or not there."""
-        checkpoints = list(self.path.glob(f"{_RUNS_NAME}/**/{CHECKPOINT_NAME}"))
+        if not self.recipe_file.exists():
+            require_free_folder(self.path, overwrite=True, ours=(".lock", f"{PARTIAL_PREFIX}*"))
+        checkpoints = [
+            path
+            for path in self.path.glob(f"{_RUNS_NAME}/**/{CHECKPOINT_NAME}")
+            if not path.parent.name.startswith(PARTIAL_PREFIX)  # Left by a kill while saving.
+        ]
         if resume and not self.recipe_file.exists():
             raise InputError(f"There is no run to resume in {self.path}. Leave out --resume.")
         if resume:

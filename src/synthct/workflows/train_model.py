@@ -27,6 +27,8 @@ from synthct.qa.uncertainty import calibrate
 from synthct.synthesis.ensemble import run_on
 from synthct.synthesis.prepared import PreparedData
 from synthct.synthesis.splitting import usual_kvp
+from synthct.synthesis.training_pairs import training_pairs, with_data_settings
+from synthct.workflows.train_folder import TrainingFolder
 from synthct.workflows.train_plan import Job
 
 if TYPE_CHECKING:
@@ -57,7 +59,19 @@ class Workshop:
     description: str
     progress: Progress
 
-    def fit(self, job: Job, recipe: Recipe, pairs: Mapping[str, Pair], folder: Path) -> Fitted:
+    def make(self, job: Job, recipes: Mapping[str, Recipe], work: TrainingFolder) -> Fitted:
+        """Train a job's model by the recipe for its modality, and leave it on the CPU."""
+        preparation = self.prepared.manifest().preparation
+        recipe = recipes[job.cases[0].modality].changed(preparation=preparation)
+        recipe = with_data_settings(recipe, job.cases)
+        pairs = training_pairs(
+            self.prepared, job.cases, recipe, cache=work.arrays, progress=self.progress
+        )
+        fitted = self._fit(job, recipe, pairs, work.run_folder(job.name))
+        fitted.method.networks.cpu()
+        return fitted
+
+    def _fit(self, job: Job, recipe: Recipe, pairs: Mapping[str, Pair], folder: Path) -> Fitted:
         """Train, going on from any checkpoint in `folder`."""
         training, validation = (
             [pairs[c.name] for c in cases] for cases in (job.training, job.validation)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.scan import SOLE_CHANNEL
 from synthct.io.cases import safe_name
 from synthct.synthesis.prepared import PreparedCase
 from synthct.synthesis.splitting import fold_of_patients
@@ -34,22 +36,20 @@ class Job:
 
 def plan_jobs(cases: Sequence[PreparedCase], *, per_region: bool, folds: int | None) -> list[Job]:
     """Return a job for each modality and, if asked, each region and fold."""
+    used = [case for case in cases if case.split in ("training", "validation")]
+    if per_region:
+        _require_regions(used)
     groups = defaultdict(list)
-    for case in cases:
-        if case.split in ("training", "validation"):
-            if per_region and not case.region:
-                raise InputError(
-                    f"{case.name} has no region. List the cases with a `region` column."
-                )
-            groups[case.modality, case.region if per_region else None].append(case)
+    for case in used:
+        groups[case.modality, case.region if per_region else None].append(case)
     if not groups:
         raise InputError(
             "Every pair was left out; `synthct prepare` says why. To learn from them all the "
-            "same, pass --set preparation.keep_flagged=true."
+            "same, prepare them with --keep-flagged."
         )
     jobs = []
     for (modality, region), group in sorted(groups.items(), key=lambda item: str(item[0])):
-        _require_same_channels(group)
+        _require_same_channels({case.name: case.channels for case in group})
         name = safe_name(f"{modality}-{region}" if region else modality)
         if folds is None:
             held = {name: [case.split == "validation" for case in group]}
@@ -67,11 +67,32 @@ def plan_jobs(cases: Sequence[PreparedCase], *, per_region: bool, folds: int | N
     return jobs
 
 
-def _require_same_channels(cases: Sequence[PreparedCase]) -> None:
-    fullest = max(cases, key=lambda case: len(case.channels))
+def require_plannable(cases: Sequence[Case], *, per_region: bool, folds: int | None) -> None:
+    """Refuse, before they are prepared, raw cases whose listing shows that `plan_jobs` would."""
+    usable = [case for case in cases if not case.problem]
+    if per_region:
+        _require_regions(usable)
+    if folds is not None and not 2 <= folds <= len(usable):
+        raise InputError(f"--folds must be from 2 to the {len(usable)} cases, not {folds}.")
+    # A plain `mr` may be a DICOM folder with any channels.
+    named = [case for case in usable if case.source and SOLE_CHANNEL not in case.source]
+    for region in {case.region if per_region else None for case in named}:
+        _require_same_channels(
+            {c.name: sorted(c.source) for c in named if not per_region or c.region == region}
+        )
+
+
+def _require_regions(cases: Sequence[Case | PreparedCase]) -> None:
     for case in cases:
-        if case.channels != fullest.channels:
+        if not case.region:
+            raise InputError(f"{case.name} has no region. List the cases with a `region` column.")
+
+
+def _require_same_channels(channels: Mapping[str, Sequence[str]]) -> None:
+    fullest = max(channels, key=lambda name: len(channels[name]))
+    for name, own in channels.items():
+        if own != channels[fullest]:
             raise InputError(
-                f"{case.name} has the channels {', '.join(case.channels)}, but {fullest.name} has "
-                f"{', '.join(fullest.channels)}. Add what is missing, or take the case out."
+                f"{name} has the channels {', '.join(own)}, but {fullest} has "
+                f"{', '.join(channels[fullest])}. Add what is missing, or take the case out."
             )
