@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from rt_plans import FRAME, ball, plan_dataset, plan_of, saved, water_box
 from scipy.spatial.transform import Rotation
 
@@ -263,3 +264,10 @@ def test_a_case_list_gives_each_case_its_prescription_and_target(tmp_path):
     found = [(case.prescription_gy, case.target) for case in result.cases.values()]
     assert found == [(36.25, "Boost"), (60, "PTV")]
     assert "'-2' is not a number of Gy" in result.failures[0].reason
+
+
+@pytest.mark.parametrize("name", ["dose.nii", "dose.mha", "dose.nrrd"])
+def test_a_dose_image_says_that_the_beam_model_is_generic(tmp_path, name):
+    result = synthct.dose.calculate(CT, plan_of(), tmp_path / name, settings=QUICK, report=False)
+    assert b"not for treating" in (tmp_path / name).read_bytes()[:1000]
+    assert sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / name)).max() == result.maximum_gy

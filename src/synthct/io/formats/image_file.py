@@ -70,11 +70,17 @@ def require_free_image_file(path: Path, *, overwrite: bool) -> None:
 
 
 def write_image(
-    volume: Volume, path: Path, *, overwrite: bool, provenance: Provenance | None = None
+    volume: Volume,
+    path: Path,
+    *,
+    overwrite: bool,
+    provenance: Provenance | None = None,
+    comment: str = "",
 ) -> None:
     """Write NIfTI, MHA or NRRD, keeping the voxels' type. A mask is written as 0 and 1.
 
-    A `provenance` marks the file as a synthetic CT.
+    A `provenance` marks the file as a synthetic CT. A `comment` is one line of up to 80 ASCII
+    characters for the header of any other.
     """
     require_free_image_file(path, overwrite=overwrite)
     if volume.array.dtype == np.bool_:
@@ -82,7 +88,7 @@ def write_image(
     elif volume.array.dtype == np.float16:
         volume = volume.with_array(volume.array.astype(np.float32))
     with output_file(path, overwrite=overwrite) as partial:
-        _format(path).write(volume, partial, provenance)
+        _format(path).write(volume, partial, provenance, comment)
 
 
 def squared_grid(shape: tuple[int, ...], affine: Floats) -> tuple[Grid, tuple[str, ...]]:

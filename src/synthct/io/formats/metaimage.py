@@ -71,7 +71,7 @@ def read_header(path: Path) -> voxels.Header:
     )
 
 
-def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
+def write(volume: Volume, path: Path, provenance: Provenance | None, comment: str) -> None:
     """Write an uncompressed `.mha`."""
     grid = volume.grid
     spacing = grid.spacing_mm[::-1]
@@ -85,6 +85,7 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
         "Offset": _words(grid.origin_mm),
         "ElementSpacing": _words(spacing),
         **({PROVENANCE_KEY: provenance_text(provenance)} if provenance else {}),
+        **({"Comment": comment} if comment else {}),
         "DimSize": _words(grid.shape[::-1]),
         "ElementType": next(n for n, code in _TYPES.items() if code == volume.array.dtype.str[1:]),
         "ElementDataFile": "LOCAL",

@@ -52,7 +52,7 @@ def read_header(path: Path) -> voxels.Header:
     )
 
 
-def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
+def write(volume: Volume, path: Path, provenance: Provenance | None, comment: str) -> None:
     """Write NIfTI-1 with equal qform and sform, and the provenance as a comment extension."""
     header = nibabel.Nifti1Header(endianness="<")
     header.set_data_shape(volume.grid.shape[::-1])
@@ -61,10 +61,11 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
     affine = _RAS_TO_LPS @ voxels.swap_index_order(volume.grid.affine)
     header.set_qform(affine, code="scanner")
     header.set_sform(affine, code="scanner")
+    header["descrip"] = comment.encode()
     if provenance:
         header["descrip"] = f"sCT, research use; verdict {provenance.verdict}".encode()
-        comment = f"{PROVENANCE_KEY} {provenance_text(provenance)}"
-        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", comment.encode()))
+        record = f"{PROVENANCE_KEY} {provenance_text(provenance)}"
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", record.encode()))
     with path.open("wb") as file:
         # The gzip header gets no file name, which could be a patient's.
         zipped = path.suffix.lower() == ".gz"

@@ -70,7 +70,7 @@ def read_header(path: Path) -> voxels.Header:
     )
 
 
-def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
+def write(volume: Volume, path: Path, provenance: Provenance | None, comment: str) -> None:
     """Write an uncompressed `.nrrd`."""
     dtype = volume.array.dtype
     fields = {
@@ -83,6 +83,7 @@ def write(volume: Volume, path: Path, provenance: Provenance | None) -> None:
         "endian": "little",
         "encoding": "raw",
         "space origin": nrrd.format_vector(volume.grid.origin_mm),
+        **({"content": comment} if comment else {}),
     }
     lines = [f"{key}: {value}" for key, value in fields.items()]
     if provenance:

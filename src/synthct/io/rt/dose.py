@@ -42,10 +42,10 @@ def write_dose(dose: Dose, path: Path, *, overwrite: bool, comment: str = "") ->
     """Write NIfTI, MHA or NRRD if the name says so, and RTDOSE otherwise.
 
     Args:
-        comment: Up to 64 ASCII characters for an RTDOSE's DoseComment.
+        comment: Up to 64 ASCII characters for the header.
     """
     if has_image_suffix(path):
-        write_image(dose.volume, path, overwrite=overwrite)
+        write_image(dose.volume, path, overwrite=overwrite, comment=comment)
     else:
         from synthct.io.rt.dose_dicom import write_rtdose
 
