@@ -14,7 +14,7 @@ from synthct.core.scan import SOLE_CHANNEL, Modality
 from synthct.io.channels import DIXON_CHANNELS, channel_name, plain_word
 from synthct.io.folders import list_folder
 from synthct.io.formats.image_file import image_suffix
-from synthct.io.tables import read_csv
+from synthct.io.tables import listed_path, read_records
 
 _SOURCES: dict[str, Modality] = {"mr": "MR", "cbct": "CBCT"}
 _COMPANIONS = ("ct", "mask", "sct", "registration", "structures", "plan", "dose")
@@ -171,36 +171,24 @@ def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
         if not files:
             case = replace(case, problem=f"{folder} holds nothing named {_EXPECTED}.")
         cases.append(case)
-    _require_distinct_names(cases, root)
+    require_distinct_names(cases, root)
     return cases
 
 
 def _table_cases(path: Path, modality: Modality | None) -> list[Case]:
-    rows = read_csv(path, is_column=_is_image_column)
-    if len(rows) < 2:
+    rows = read_records(path, is_column=_is_image_column, column_of=lambda c: _column(c, path))
+    if not rows:
         raise InputError(
             f"{path} lists no cases. It needs a header such as `name,mr,ct`, and a row per case."
         )
-    (_, header), *body = rows.items()
-    columns = [_column(cell, path) for cell in header]
-    if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
-        raise InputError(f"{path} has two columns for '{repeated[0]}'. Remove one.")
-    cases = []
-    for line, cells in body:
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line} has more cells than the header. "
-                "Put quotes round a path that holds a comma."
-            )
-        row = {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
-        cases.append(_row_case(row, path, line, modality))
-    if "name" not in columns:  # One patient may have several rows.
+    cases = [_row_case(row, path, line, modality) for line, row in rows.items()]
+    if not any("name" in row for row in rows.values()):  # One patient may have several rows.
         counts = Counter(case.name for case in cases)
         cases = [
             replace(case, name=f"{case.name}_{number}") if counts[case.name] > 1 else case
             for number, case in enumerate(cases, 1)
         ]
-    _require_distinct_names(cases, path)
+    require_distinct_names(cases, path)
     return cases
 
 
@@ -230,11 +218,7 @@ def _column(cell: str, table: Path) -> str | None:
 
 
 def _row_case(row: dict[str, str], table: Path, line: int, modality: Modality | None) -> Case:
-    files = [
-        (role, table.parent / Path(cell.strip('"').replace("\\", "/")).expanduser())
-        for role, cell in row.items()
-        if role not in _LABELS
-    ]
+    files = [(role, listed_path(cell, table)) for role, cell in row.items() if role not in _LABELS]
     case = _case(row.get("name") or row.get("patient") or f"line_{line}", files, modality)
     problems = [row.get("problem"), case.problem]
     problems += [
@@ -251,8 +235,8 @@ def _row_case(row: dict[str, str], table: Path, line: int, modality: Modality | 
     )
 
 
-def _require_distinct_names(cases: list[Case], where: Path) -> None:
-    # Windows and macOS would put `a` and `A` in one output folder.
+def require_distinct_names(cases: list[Case], where: Path) -> None:
+    """Refuse repeated names. Windows and macOS would put `a` and `A` in one output folder."""
     name, count = Counter(case.name.casefold() for case in cases).most_common(1)[0]
     if count > 1:
         raise InputError(f"{where} has {count} cases named '{name}'. Give each its own name.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -54,6 +55,36 @@ def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}. Save it again.") from error
     return {}
+
+
+def read_records(
+    path: Path, *, is_column: Callable[[str], bool], column_of: Callable[[str], str | None]
+) -> dict[int, dict[str, str]]:
+    """Return each row's filled cells by column, and the rows by line number. See `read_csv`.
+
+    `column_of` names the column under a cell of the header; None leaves it out.
+    """
+    rows = read_csv(path, is_column=is_column)
+    if len(rows) < 2:
+        return {}
+    (_, header), *body = rows.items()
+    columns = list(map(column_of, header))
+    if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
+        raise InputError(f"{path} has two columns for '{repeated[0]}'. Remove one.")
+    if long := [line for line, cells in body if any(cells[len(header) :])]:
+        raise InputError(
+            f"{path}, line {long[0]} has more cells than the header. "
+            "Put quotes round a cell that holds a comma."
+        )
+    return {
+        line: {name: cell for name, cell in zip(columns, cells, strict=False) if name and cell}
+        for line, cells in body
+    }
+
+
+def listed_path(cell: str, table: Path) -> Path:
+    """Return the file that a cell names, starting from the table's folder."""
+    return table.parent / Path(cell.strip('"').replace("\\", "/")).expanduser()
 
 
 def _as_text(cell: object) -> object:

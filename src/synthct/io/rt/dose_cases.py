@@ -3,7 +3,6 @@
 import difflib
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
@@ -11,10 +10,10 @@ from pathlib import Path
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
-from synthct.io.cases import is_cohort, safe_name
+from synthct.io.cases import is_cohort, require_distinct_names, safe_name
 from synthct.io.channels import plain_word
 from synthct.io.folders import list_folder
-from synthct.io.tables import read_csv
+from synthct.io.tables import listed_path, read_records
 
 _FILES = ("reference", "evaluated", "structures", "registration")
 _GOALS = ("prescription", "target")
@@ -51,9 +50,7 @@ def find_dose_cases(path: Path) -> list[DoseCase]:
             f"{path} lists no pairs of doses. Pass two doses; or a CSV with {_LAYOUT}; or a "
             "folder of patients' folders that hold files named reference and evaluated."
         )
-    name, count = Counter(listed.case.name for listed in cases).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"{path} has {count} cases named '{name}'. Give each its own name.")
+    require_distinct_names([listed.case for listed in cases], path)
     return cases
 
 
@@ -82,32 +79,17 @@ def _in_folder(folder: Path) -> DoseCase:
 
 
 def _rows(path: Path, known: Sequence[str]) -> dict[int, dict[str, str]]:
-    rows = read_csv(path, is_column=lambda cell: _role(cell) == "evaluated")
-    if not rows:
-        return {}
-    (_, header), *body = rows.items()
-    columns = [_role(cell) for cell in header]
-    for cell, column in zip(header, columns, strict=True):
-        close = difflib.get_close_matches(column, known, 1, 0.75)
-        if close and close[0] != column:
-            raise InputError(f"{path} has the column '{cell}'. Did you mean '{close[0]}'?")
-        if close and columns.count(column) > 1:
-            raise InputError(f"{path} has two columns for '{column}'. Remove one.")
-    for line, cells in body:
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line} has more cells than the header. Put quotes round a cell "
-                "that holds a comma."
-            )
-    return {line: dict(zip(columns, cells, strict=False)) for line, cells in body}
+    def column_of(cell: str) -> str | None:
+        close = next(iter(difflib.get_close_matches(_role(cell), known, 1, 0.75)), None)
+        if close not in (None, _role(cell)):
+            raise InputError(f"{path} has the column '{cell}'. Did you mean '{close}'?")
+        return close
+
+    return read_records(path, is_column=lambda c: _role(c) == "evaluated", column_of=column_of)
 
 
 def _in_row(row: Mapping[str, str], table: Path, line: int) -> DoseCase:
-    files = {
-        role: table.parent / Path(row[role].strip('"').replace("\\", "/")).expanduser()
-        for role in _FILES
-        if row.get(role)
-    }
+    files = {role: listed_path(row[role], table) for role in _FILES if role in row}
     where, lacking = f"{table}, line {line}", " ".join(_lacking(files))
     name = safe_name(row.get("name") or f"line_{line}")
     case = Case(name, problem=f"{where}: {lacking}" if lacking else None)
@@ -124,7 +106,7 @@ def _with_goal(case: Case, row: Mapping[str, str], where: str) -> DoseCase:
         if not 0 < prescription_gy < math.inf:
             problem = f"{where}: The prescription '{stated}' is not a number of Gy, such as 60."
             case = replace(case, problem=case.problem or problem)
-    return DoseCase(case, prescription_gy=prescription_gy, target=row.get("target") or None)
+    return DoseCase(case, prescription_gy=prescription_gy, target=row.get("target"))
 
 
 def _lacking(files: Mapping[str, Path]) -> list[str]:
