@@ -248,7 +248,7 @@ def test_overwrite_never_replaces_an_input(cli, tmp_path):
         ("calculate", tmp_path / "ct.mha", plan, "-o", plan),
         ("compare", cases, "--csv", cases),
     ):
-        assert "is the input itself" in cli("dose", *command, "--overwrite").err
+        assert "the input itself" in cli("dose", *command, "--overwrite").err
 
 
 def test_a_case_list_gives_each_case_its_prescription_and_target(tmp_path):

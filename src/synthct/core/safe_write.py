@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from synthct.core.errors import InputError, SynthctError
@@ -20,13 +20,6 @@ def require_free_file(path: Path, *, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
     _require_writable_parent(path)
-
-
-def require_not_an_input(path: Path, inputs: Iterable[object]) -> None:
-    """Refuse an output that would replace one of `inputs`, of which only the paths count."""
-    given = (Path(source) for source in inputs if isinstance(source, str | os.PathLike))
-    if any(path.resolve() == source.resolve() for source in given):
-        raise InputError(f"{path} is the input itself. Choose another name for the result.")
 
 
 def require_free_folder(path: Path, *, overwrite: bool, ours: Sequence[str]) -> None:

@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 
 from synthct.core.dose import Dose
+from synthct.core.paths import require_no_input_in
 from synthct.core.progress import Progress, silent
 from synthct.core.results import NOT_IN_JSON
-from synthct.core.safe_write import require_not_an_input
 from synthct.core.scan import Scan
 from synthct.core.volume import Array, Volume
 from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings, Noise, calculate_doses
@@ -83,7 +83,7 @@ def calculate(
     """
     path = None if output is None else Path(output)
     if path:
-        require_not_an_input(path, (ct, plan, structures, registration))
+        require_no_input_in(path, (ct, plan, structures, registration, machine, density_curve))
         require_free_dose_file(path, overwrite=overwrite)
     reporter = Reporter.of(report, path, anonymous=anonymous, overwrite=overwrite)
     curve = load_density_curve(density_curve)

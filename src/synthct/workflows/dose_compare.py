@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.paths import PathLike, require_no_input_in
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import require_free_file, require_not_an_input
+from synthct.core.safe_write import require_free_file
 from synthct.io.rt.dose import DoseSource, read_dose
 from synthct.io.rt.dose_cases import find_dose_cases
 from synthct.io.rt.registration import RegistrationSource, read_registration
@@ -23,7 +24,6 @@ from synthct.workflows.batch import Failure, run_batch
 from synthct.workflows.reports.dose import comparison_page, dose_cohort, dose_row
 from synthct.workflows.reports.reporter import ReportChoice, Reporter
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Row: TypeAlias = dict[str, object]
 
 
@@ -100,7 +100,7 @@ def _require_free_tables(
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--csv and --curves name the same file. Give each its own.")
     for path in paths:
-        require_not_an_input(path, inputs)
+        require_no_input_in(path, inputs)
         require_free_file(path, overwrite=overwrite)
 
 

@@ -208,7 +208,10 @@ def _without_model(views: Views, modality: str, name: str) -> Array:
     if modality == "CBCT":
         return correct_cbct(views)
     if looks_like_density(views):
-        raise InputError(f"{name} was taken for an MR but looks like a CBCT. Give --modality CBCT.")
+        raise InputError(
+            f"{name} was taken for an MR but looks like a CBCT. Give --modality CBCT; or, if it is "
+            "an MR, check that the planning CT is this patient's."
+        )
     return override_densities(views)
 
 
