@@ -31,7 +31,7 @@ def batches(
 
     def draw(number: int, index: int) -> Sample:
         random = np.random.default_rng([recipe.training.seed, rank, number, index])
-        return method.draw(pairs[random.integers(len(pairs))], recipe.augmentation, random)
+        return method.draw(pairs[int(random.integers(len(pairs)))], recipe.augmentation, random)
 
     def stacked(samples: Iterable[Sample]) -> list[Tensor]:
         return [torch.from_numpy(np.stack(arrays)) for arrays in zip(*samples, strict=True)]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def join_cluster(hardware: Hardware) -> Fabric:
     """Wait for the other processes, if any. Precision stays with `Hardware`."""
     from lightning_fabric import Fabric
-    from lightning_fabric.plugins.environments import LightningEnvironment
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     # A batch script sees SLURM_NTASKS even without srun; only srun sets the STEP variables.

@@ -64,7 +64,7 @@ def in_float32(layer: torch.nn.Module, features: torch.Tensor) -> torch.Tensor:
 def _has_fast_bfloat16(device: str) -> bool:
     """Say whether bfloat16 is native. Emulated, it is up to ten times slower than float32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capped = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
     return (
         device == "cpu"

@@ -44,7 +44,7 @@ def cut_sample(
     index_map = np.eye(4)
     index_map[:3, :3] = _random_turn(augmentation, random) * spacing_mm / spacing_mm[:, None]
     shift = random.uniform(-1, 1, 3) * augmentation.shift_voxels
-    index_map[:3, 3] = centre + shift - index_map[:3, :3] @ (np.array(shape) // 2)
+    index_map[:3, 3] = np.add(centre, shift) - index_map[:3, :3] @ (np.array(shape) // 2)
 
     source_shape = (shape[0] + 2 * extra_slices, *shape[1:])
     source = np.stack(

@@ -149,6 +149,11 @@ class Predictor:
             trained_on=fingerprint(scan)
             in {used for model in ensemble.models for used in model.card.scope.fingerprints},
         )
+        make_uncertainty = None
+        if card.calibration:
+            make_uncertainty = functools.partial(
+                uncertainty_map, synthesis.sct, synthesis.raw_error, card.calibration
+            )
         return Prediction(
             provenance.verdict,
             reasons(checks),
@@ -156,10 +161,7 @@ class Predictor:
             provenance,
             scan.notes,
             sct=synthesis.sct,
-            make_uncertainty=card.calibration
-            and functools.partial(
-                uncertainty_map, synthesis.sct, synthesis.raw_error, card.calibration
-            ),
+            make_uncertainty=make_uncertainty,
         )
 
 
@@ -171,7 +173,7 @@ def _with_planning_ct(
 
     modality = _source_modality(scan)
     adapted = adapt_planning_ct(
-        scan, planning, modality=modality, model_sct=first and first.sct, progress=progress
+        scan, planning, modality=modality, model_sct=first.sct if first else None, progress=progress
     )
     checks = [*(first.checks if first else ()), *adapted.checks]
     settings = {"modality": modality, "frame": planning.frame, "couch": planning.couch}

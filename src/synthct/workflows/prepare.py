@@ -227,7 +227,7 @@ def _with_patients(cases: Sequence[Case], stored: Mapping[str, StoredCase]) -> l
     ids = {case.name: stored[case.name].patient_id for case in cases}
     # An anonymiser may have given everyone the same ID.
     telling = len(set(ids.values())) > 1
-    labels: list[list[Hashable]] = [
+    labels: list[Sequence[Hashable]] = [
         [("listed", case.patient or case.name), facts.fingerprint, facts.ct_fingerprint]
         + ([("id", ids[case.name])] if telling and ids[case.name] else [])
         for case, _, facts in pairs

@@ -48,7 +48,9 @@ def store_case(case: Case, preparation: Preparation, prepared: PreparedData) -> 
     files = {"ct": case.ct, "mask": case.mask, "registration": case.registration, **case.source}
     content = {role: _content(input_files(path)) for role, path in files.items() if path}
     settings = preparation.model_dump(include=_PAIR_SETTINGS)
-    simulations = {f"{case.name}-cbct{n + 1}": n for n in range(preparation.simulated_cbcts)}
+    simulations: dict[str, int | None] = {
+        f"{case.name}-cbct{n + 1}": n for n in range(preparation.simulated_cbcts)
+    }
     pairs, reused, ct = {}, 0, None
     for name, simulation in (simulations or {case.name: None}).items():
         key = checksum_of(content, case.modality, settings, simulation, __version__)[:24]
@@ -63,7 +65,7 @@ def store_case(case: Case, preparation: Preparation, prepared: PreparedData) -> 
                 scan, pair, checks = _simulated_pair(ct, seed=int(key[:8], 16))
             facts = PairFacts(
                 key=key,
-                modality=pair.source.modality,
+                modality="MR" if pair.source.modality == "MR" else "CBCT",
                 channels=tuple(pair.source.channels),
                 spacing_mm=pair.source.body.grid.spacing_mm.tolist(),
                 acquisition=scan.acquisition,
