@@ -67,3 +67,9 @@ def test_a_constant_image_is_refused_by_name():
     blank = Volume(np.zeros((4, 8, 8), np.float32), Grid.from_axes((4, 8, 8), spacing_mm=1))
     with pytest.raises(InputError, match="The scan has no contrast"):
         to_network(source_of(blank, "MR"), Recipe(method="any"))
+
+
+def test_a_grid_too_large_at_the_models_spacing_is_refused_before_allocating():
+    volume = Volume(np.ones((9, 9, 9)), Grid.from_axes((9, 9, 9), spacing_mm=(1000, 1000, 1000)))
+    with pytest.raises(InputError, match="Check its voxel size"):
+        through_identity_network(volume, spacing_mm=(1, 1, 1))

@@ -193,3 +193,9 @@ def test_results_are_not_put_among_the_cases(cli, tiny_model, tiny_cases):
 def test_a_negative_seed_is_refused(cli, tiny_model, mr, tmp_path):
     options = ("--steps", 2, "--seed=-1", "-o", tmp_path / "sct.mha")
     assert cli("predict", mr, "--model", tiny_model, *options).status == 2
+
+
+def test_a_label_that_dicom_cannot_hold_is_refused_in_plain_words(cli, tiny_model, mr, tmp_path):
+    (tmp_path / "site.toml").write_text('manufacturer = "Zürich"', encoding="utf-8")
+    options = ("-o", tmp_path / "sct", "--equipment", tmp_path / "site.toml")
+    assert "only ASCII" in cli("predict", mr, "--model", tiny_model, *options).err

@@ -167,7 +167,7 @@ def test_fine_tuning_starts_where_the_model_was_and_logs_to_tensorboard(
 
     slow = ("--set", "settings.learning_rate=1e-5", "--set", "settings.adam_learning_rate=1e-5")
     tuned = tmp_path / "tuned"
-    cli(
+    result = cli(
         "train",
         tiny_prepared,
         "-o",
@@ -179,6 +179,7 @@ def test_fine_tuning_starts_where_the_model_was_and_logs_to_tensorboard(
         "--tensorboard",
         *slow,
     )
+    assert "1 of the 1 validation scans" in result.out
     mae = card(tuned)["validation"]["mae"]
     assert mae == pytest.approx(card(tiny_model)["validation"]["mae"], rel=0.05)
     assert card(tuned)["effort"]["started_from"] == synthct.load_models(tiny_model)[0].checksum
@@ -188,6 +189,11 @@ def test_fine_tuning_starts_where_the_model_was_and_logs_to_tensorboard(
         "train", tiny_prepared, "-o", tmp_path / "b", "--from", tiny_model, "--recipe", "patch-flow"
     )
     assert "not the one that this recipe builds" in other.err
+
+
+def test_a_missing_feature_network_is_refused(cli, tiny_prepared, tmp_path):
+    options = ("-o", tmp_path / "model", "--feature-network", tmp_path / "none.pt2")
+    assert "none.pt2 is missing" in cli("train", tiny_prepared, *options).err
 
 
 class Edges(torch.nn.Module):

@@ -1,5 +1,6 @@
 """A loss between the features that a frozen network, supplied by the user, finds in two CTs."""
 
+import zipfile
 from pathlib import Path
 
 import torch
@@ -22,6 +23,8 @@ class FeatureLoss:
         from torch.export.passes import move_to_device_pass
 
         self.path = path
+        if not zipfile.is_zipfile(path):  # torch would log a traceback of its own.
+            raise InputError(f"{path} is missing, or was not saved with torch.export.save.")
         try:
             program = torch.export.load(path)
         except Exception as error:  # torch has no error type of its own for this.

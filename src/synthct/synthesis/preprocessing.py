@@ -10,6 +10,7 @@ import numpy as np
 from synthct.core.errors import InputError
 from synthct.core.grid import AXIAL_DIRECTIONS, Grid, bounding_box
 from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
+from synthct.core.limits import require_size_within_limits
 from synthct.core.recipe import Preparation, Preprocessing, Recipe
 from synthct.core.scan import Modality, Scan
 from synthct.core.volume import Array, Volume
@@ -55,13 +56,14 @@ class Source:
 def fingerprint(scan: Scan) -> str:
     """Return a one-way hash of some of a scan's voxels, the same in any file format."""
     voxels = axial(scan.channels[min(scan.channels)]).array[::2, ::3, ::3]
-    return hashlib.sha256(np.ascontiguousarray(voxels, np.float32)).hexdigest()[:16]
+    return hashlib.sha256(voxels.astype(np.float32).tobytes()).hexdigest()[:16]
 
 
 def to_network(source: Source, recipe: Recipe) -> tuple[Array, Grid]:
     """Return the normalised channels, (channel, z, y, x) in float32, and their grid."""
     preprocessing = recipe.preprocessing
     grid = _network_grid(source.body, preprocessing, crop=recipe.preparation.masked)
+    require_size_within_limits(grid.shape, name=f"At the model's spacing, {source.name}")
     values = np.empty((len(source.channels), *grid.shape), np.float32)
     for plane, image in zip(values, source.channels.values(), strict=True):
         air, tissue = _levels(image.array, source, preprocessing)
@@ -125,11 +127,14 @@ def _levels(values: Array, source: Source, preprocessing: Preprocessing) -> tupl
     inside = sample[source.body.array[:, every, every]]
     if not inside.size:
         raise InputError(f"The body in {source.name} is only a few voxels. Check its mask.")
-    air = grey_scale(sample)[0] if source.modality == "CBCT" else min(np.percentile(sample, 0.5), 0)
-    bright = np.percentile(inside, _BRIGHT_PERCENTILE)
+    is_cbct = source.modality == "CBCT"
+    air = grey_scale(sample)[0] if is_cbct else min(float(np.percentile(sample, 0.5)), 0.0)
+    bright = float(np.percentile(inside, _BRIGHT_PERCENTILE))
     # Leaving out air and lung makes the level the same for a tight and a loose mask.
     if preprocessing.normalisation == "soft-tissue":
-        tissue = np.median(inside[inside >= min((air + np.percentile(inside, 80)) / 2, bright)])
+        tissue = np.median(
+            inside[inside >= min((air + float(np.percentile(inside, 80))) / 2, bright)]
+        )
     else:
         lit = inside[inside >= min(air + 0.1 * (bright - air), bright)]
         tissue = np.percentile(lit, _BRIGHT_PERCENTILE)

@@ -161,12 +161,14 @@ def train(
                 for name, result in fitted.items():
                     write_model(partial / name, result.card, result.method.network)
 
+    notes = _notes(jobs, start, other_settings=manifest.preparation != recipes["MR"].preparation)
     trained = replace(
-        _summary(fitted, folder), prepared=outcome, is_leader=leads, report=reporter.path
+        _summary(fitted, folder),
+        prepared=outcome,
+        notes=notes,
+        is_leader=leads,
+        report=reporter.path,
     )
-    if manifest.preparation != recipes["MR"].preparation:
-        note = f"{cases} was prepared with other settings than the recipe's, and those hold."
-        trained = replace(trained, notes=[note])
     if leads:
         reporter.write(lambda: training_page(trained, manifest.cases, cases, anonymous=anonymous))
     return trained
@@ -201,6 +203,19 @@ def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
     ]
     first = next(iter(fitted.values()))
     return Trained(first.card.recipe, _count(first.method.network), models)
+
+
+def _notes(jobs: Sequence[Job], start: Model | None, *, other_settings: bool) -> list[str]:
+    notes = []
+    if other_settings:
+        notes.append("The cases were prepared with other settings than the recipe's; those hold.")
+    validating = {case.fingerprint for job in jobs for case in job.validation}
+    if start and (seen := validating & set(start.card.scope.fingerprints)):
+        notes.append(
+            f"The model started from was made with {len(seen)} of the {len(validating)} validation "
+            "scans, so the scores and the uncertainty may be too good."
+        )
+    return notes
 
 
 def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:

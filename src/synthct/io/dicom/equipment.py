@@ -2,13 +2,19 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from synthct.core.settings import Settings
 
-# Printable ASCII without the backslash, which every DICOM character set holds.
-_PLAIN = r"^[ -\[\]-~]*$"
-_Name = Annotated[str, Field(min_length=1, max_length=64, pattern=_PLAIN)]
+
+def _plain(text: str) -> str:
+    """Printable ASCII without the backslash is what every DICOM character set holds."""
+    if not (text.isascii() and text.isprintable()) or "\\" in text:
+        raise ValueError(f"{text!r} may hold only ASCII characters, and no backslash.")
+    return text
+
+
+_Name = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_plain)]
 
 
 class Equipment(Settings):
@@ -25,7 +31,7 @@ class Equipment(Settings):
 
     manufacturer: _Name = "synthct"
     model_name: _Name = "synthct"
-    station_name: Annotated[str, Field(max_length=16, pattern=_PLAIN)] = "SYNTHCT"
+    station_name: Annotated[str, Field(max_length=16), AfterValidator(_plain)] = "SYNTHCT"
     serial_number: _Name = "1"
     kvp: Annotated[float, Field(gt=0)] | None = None
     synthetic_data_attribute: bool = True
