@@ -33,9 +33,7 @@ def void(mr, body, diameter_mm, random):
     coarse = np.pad(body[:, ::3, ::3], 1)
     depth = ndimage.distance_transform_edt(coarse, spacing * (1, 3, 3))[1:-1, 1:-1, 1:-1]
     centre = random.choice(np.argwhere(depth >= min(diameter_mm / 2 + 3, depth.max()))) * (1, 3, 3)
-    axes = np.ogrid[tuple(map(slice, mr.grid.shape))]
-    squares = sum(((a - c) * s) ** 2 for a, c, s in zip(axes, centre, spacing, strict=True))
-    return mr.with_array(np.where(squares <= (diameter_mm / 2) ** 2, 0.03 * mr.array, mr.array))
+    return _with_void(mr, centre, diameter_mm)
 
 
 def bias_field(mr, body, ratio, random):
@@ -100,6 +98,28 @@ def clipped(mr, body, share_of_fat, random):
     return mr.with_array(np.minimum(mr.array, share_of_fat * fat_level(mr, body)))
 
 
+def skin_void(mr, body, diameter_mm, random):
+    """A void that opens through the skin, in the middle slice."""
+    spacing, middle = mr.grid.spacing_mm, len(body) // 2
+    depth = ndimage.distance_transform_edt(body[middle], spacing[1:])
+    centre = random.choice(np.argwhere(np.abs(depth - 8) <= np.abs(depth - 8).min() + 1))
+    return _with_void(mr, (middle, *centre), diameter_mm)
+
+
+def offset(mr, body, share_of_fat, random):
+    return mr.with_array(mr.array + share_of_fat * fat_level(mr, body))
+
+
+def wrapped(mr, body, axis, random):
+    return mr.with_array(np.roll(mr.array, mr.grid.shape[axis] // 2, axis))
+
+
+def _with_void(mr, centre, diameter_mm):
+    axes, spacing = np.ogrid[tuple(map(slice, mr.grid.shape))], mr.grid.spacing_mm
+    squares = sum(((a - c) * s) ** 2 for a, c, s in zip(axes, centre, spacing, strict=True))
+    return mr.with_array(np.where(squares <= (diameter_mm / 2) ** 2, 0.03 * mr.array, mr.array))
+
+
 def _scaled_slices(mr, count, factor, random):
     array = mr.array.copy()
     first = random.integers(len(array) // 3, 2 * len(array) // 3 - count + 1)
@@ -122,4 +142,7 @@ FAULTS = {
     stripes: (0.15,),
     blur: (3,),
     clipped: (0.5,),
+    skin_void: (20, 40),
+    offset: (0.5,),
+    wrapped: (0, 2),
 }

@@ -130,6 +130,10 @@ def test_blanked_air_is_not_taken_for_a_cut():
         (lambda a: np.minimum(a, 600), "saturation", "review"),
         (lambda a: ndimage.gaussian_filter(a, (0, 2, 2)), "blur", "review"),
         (lambda a: RANDOM.permutation(a), "slice order", "review"),
+        (lambda a: a + 300, "offset", "review"),
+        (lambda a: a + 3000 * ball(IN_MUSCLE_MM, 20), "hot spot", "review"),
+        (lambda a: np.roll(a, 70, axis=2), "wrap-around", "review"),
+        (slices_times(0, np.s_[12, 45:]), "notch", "review"),
         (slices_times(0.5, np.s_[12:]), "slice jump", "review"),
         (slices_times(0, np.s_[12]), "blank slices", "fail"),
         (slices_times(0, np.s_[:, :, :30]), "truncation", "fail"),
@@ -151,6 +155,14 @@ def test_a_void_is_found_where_it_is():
     check = examine(changed(lambda array: array * ~ball(IN_MUSCLE_MM, 26)))["signal void"]
     assert check.status == "review"
     assert check.where_mm == pytest.approx(IN_MUSCLE_MM, abs=5)
+
+
+def test_a_void_that_opens_through_the_skin_is_found_where_it_is():
+    body = phantom(9).body
+    skin_mm = body.grid.points_mm((12, body.array[12, :, 50].argmax() + 2, 50))
+    check = examine(changed(lambda array: array * ~ball(skin_mm, 36)))["notch"]
+    assert check.status == "review"
+    assert check.where_mm == pytest.approx(skin_mm, abs=9)
 
 
 def test_places_do_not_depend_on_the_order_of_the_voxels():
@@ -262,9 +274,11 @@ def test_uncertainty_and_disagreement_are_held_to_the_validation_cases():
     assert examine()["uncertainty"].status == "not checked"
 
 
-def test_a_card_with_no_ranges_leaves_their_checks_undone():
-    checks = examine(card=card_of("t1").changed(scope=Scope(cases=1)))
-    assert {checks[name].status for name in ("noise", "spacing", "bone")} == {"not checked"}
+def test_a_card_with_no_ranges_leaves_only_the_fixed_limits():
+    noisy = changed(lambda array: abs(array + RANDOM.normal(0, 90, array.shape)))
+    checks = examine(noisy, card=card_of("t1").changed(scope=Scope(cases=1)))
+    assert {checks[name].status for name in ("blur", "spacing", "contrast")} == {"not checked"}
+    assert checks["noise"].status == "review"
 
 
 @pytest.mark.parametrize("kind", ["t1", "cbct"])

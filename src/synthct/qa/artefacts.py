@@ -159,6 +159,31 @@ def saturation(view: View) -> Finding | None:
     return Finding(float(np.mean(values == values.max()))) if len(values) else None
 
 
+def floor(view: View) -> Finding:
+    """Return the darkest signal, which is that of air or bone, as a share of bright tissue."""
+    return Finding(max(float(np.percentile(view.image[:, ::2, ::2], 0.1)), 0.0))
+
+
+def hot_spot(view: View) -> Finding:
+    """Return the signal of the brightest patch of about 8 mm, over that of bright tissue."""
+    patches = ndimage.minimum_filter(view.image, (1, 3, 3))
+    index = np.unravel_index(patches.argmax(), patches.shape)
+    return Finding(float(patches[index]), place(view.grid, index))
+
+
+def wrap_around(view: View) -> Finding:
+    """Return the highest correlation between the body at two opposite edges of the image."""
+    body, image = view.source.body.array, next(iter(view.source.channels.values())).array
+    matches = [0.0]
+    for axis in range(3):
+        ends, planes = np.moveaxis(body, axis, 0), np.moveaxis(image, axis, 0)
+        both = ends[0] & ends[-1]
+        first, last = planes[0][both], planes[-1][both]
+        if len(first) >= FEWEST_VOXELS and first.std() and last.std():
+            matches.append(float(np.corrcoef(first, last)[0, 1]))
+    return Finding(max(matches))
+
+
 def slice_jump(view: View) -> Finding | None:
     """Return the largest change between two slices, over the changes just before and after it."""
     changes = _slice_changes(view, gap=1)

@@ -1,10 +1,11 @@
-"""Find what a scan leaves out: the sides of the body, or whole slices."""
+"""Find what a scan leaves out: the sides of the body, a piece of it, or whole slices."""
 
 from __future__ import annotations
 
 import itertools
 
 import numpy as np
+from scipy import ndimage
 
 from synthct.core.card import Card
 from synthct.core.grid import bounding_box
@@ -12,13 +13,14 @@ from synthct.core.scan import Scan
 from synthct.core.verdict import Check, Status
 from synthct.core.volume import Array
 from synthct.imaging.field_of_view import field_of_view
-from synthct.imaging.morphology import dilate
+from synthct.imaging.morphology import dilate, erode, fill_holes
 from synthct.qa.view import Finding, View, place
 
 # A cut of this length takes 2 mm off a body of 100 mm radius.
 _SHORTEST_CUT_MM = 40.0
 _SOME_CROPS, _MOSTLY_CROPS = 0.25, 0.6
 _CYLINDER_RIM_MM = 3.0
+_LONGEST_NOTCH_MM = 50.0
 
 
 def side_cut(view: View) -> Finding | None:
@@ -79,6 +81,25 @@ def truncation_check(cut: Finding | None, card: Card, *, filled_in: bool) -> Che
         message += f", as in {share:.0%} of the training scans"
         remark = "No beam may enter through the cut."
     return Check("truncation", status, f"{message}. {remark}", cut.where_mm)
+
+
+def notch_width(view: View) -> Finding:
+    """Return the width in mm of the widest gap in the outline that has body above and below it.
+
+    The body mask takes a void that opens through the skin for air, so the sCT has a hole there.
+    """
+    outline, spacing_mm = fill_holes(view.body & ~view.dark), view.grid.spacing_mm
+    slices = round(_LONGEST_NOTCH_MM / spacing_mm[0]) | 1
+    grown = ndimage.maximum_filter1d(np.pad(outline, [(slices,), (0,), (0,)]), slices, axis=0)
+    notches = ndimage.minimum_filter1d(grown, slices, axis=0)[slices:-slices] & ~outline & view.dark
+    widest = Finding(0.0)
+    for index in np.flatnonzero(erode(notches).any(axis=(1, 2))):
+        depths_mm = ndimage.distance_transform_edt(np.pad(notches[index], 1), spacing_mm[1:])
+        width_mm = float(2 * depths_mm.max() - spacing_mm[1:].mean())
+        if width_mm > widest.value:
+            row, column = np.unravel_index(depths_mm.argmax(), depths_mm.shape)
+            widest = Finding(width_mm, place(view.grid, (index, row - 1, column - 1)))
+    return widest
 
 
 def blank_slices_check(view: View) -> Check:

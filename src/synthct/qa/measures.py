@@ -14,7 +14,7 @@ from synthct.core.hounsfield import BONE_ABOVE_HU, GAS_BELOW_HU
 from synthct.core.verdict import Check
 from synthct.core.volume import Array
 from synthct.imaging.morphology import erode, fill_holes
-from synthct.qa import artefacts, contrast
+from synthct.qa import artefacts, contrast, coverage
 from synthct.qa.view import Finding, View
 
 _FAT_BELOW_HU = -40
@@ -30,7 +30,8 @@ class Rule:
         unit: Formats the value and its limits.
         meaning: What a value beyond the limits suggests.
         above, below: The factors by which it may lie beyond the training scans' range.
-        always_fine: The upper limit is at least this, however clean those scans were.
+        always_fine: The upper limit is at least this, however clean those scans were. It is
+            the limit if they have no range.
     """
 
     name: str
@@ -49,8 +50,9 @@ class Rule:
         words = self.finding.format(self.unit.format(found.value))
         if name != self.name:
             words += f" in the {name.removeprefix(f'{self.name}, ')} channel"
-        if usual is None:
+        if usual is None and not self.always_fine:
             return Check(name, "not checked", f"{words}, but the model's card has no range for it.")
+        usual = usual or (0.0, 0.0)
         lowest = usual[0] / self.below
         highest = max(
             usual[1] * self.above if self.above < math.inf else math.inf, self.always_fine
@@ -103,6 +105,17 @@ _OF_A_MODALITY: dict[str, dict[Rule, Callable[[View], Finding | None]]] = {
              above=1.25, always_fine=0.85, status="fail"): contrast.evenness,
         Rule("motion", "The signal in the air varies by {} of bright tissue", "{:.1%}",
              "Look for motion or ghosts.", above=2, always_fine=0.04): artefacts.stray_signal,
+        Rule("notch", "The widest notch in the body's outline is {} across", "{:.0f} mm",
+             "Look for metal at the skin, or a slice that is partly blank.",
+             above=1.3, always_fine=12): coverage.notch_width,
+        Rule("hot spot", "The brightest patch has {} times the signal of bright tissue", "{:.1f}",
+             "Look for pile-up beside metal, or a contrast agent.",
+             above=1.3, always_fine=1.8): artefacts.hot_spot,
+        Rule("offset", "The darkest signal is {} of bright tissue", "{:.0%}",
+             "A constant was added to the values.", above=2, always_fine=0.12): artefacts.floor,
+        Rule("wrap-around", "Opposite edges of the image have a correlation of {}", "{:.2f}",
+             "The body leaves the image on one side and comes back on the other.",
+             above=1.2, always_fine=0.7): artefacts.wrap_around,
     },
     "CBCT": {
         Rule("metal", "{} is denser than bone", "{:.1f} cm3",
