@@ -79,6 +79,15 @@ def test_only_the_same_id_and_birth_date_pair(desk, of_ct, of_cbct):
     assert node.wait() == ["kept", "waiting"]
 
 
+def test_an_sct_paired_without_birth_dates_is_held_whatever_the_rule(desk):
+    node = desk(**CLINIC | {"rules": [CBCT_RULE | {"send_review": True}]})
+    node.receive(series(PatientBirthDate=""), caller="SIM")
+    node.receive(cbct(PatientBirthDate=""))
+    assert node.wait() == ["kept", "held"]
+    assert "patient ID alone" in node.jobs[1].reason
+    assert node.outgoing() == [(2, "notice")]
+
+
 def test_with_two_planning_cts_the_job_waits_until_one_is_discarded(desk, copier):
     node, replan = desk(**CLINIC), series()
     node.receive(series(), caller="SIM")

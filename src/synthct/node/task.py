@@ -55,7 +55,8 @@ class Task:
         partners = self._partners(stacks, route.channels)
         planning_job = planning_ct_for(self.store, self.job) if rule.planning_ct else None
         stacks += [stack for partner in partners for stack in self._stacks_of(partner)]
-        scan = read_scan(read_stacks(stacks, name="The series"), modality=rule.modality)
+        name = f"The series '{self.job.description}' of job {self.job.id}"
+        scan = read_scan(read_stacks(stacks, name=name), modality=rule.modality)
         require_dicom_facts(scan)
         planning = None
         if planning_job:
@@ -63,11 +64,12 @@ class Task:
         result = route.predictor.predict(
             scan, mask=None, region=rule.region, progress=silent, planning=planning
         )
-        result = _marked(result, unsure, version=self.job.version)
+        own_checks = _node_checks(unsure, planning_job)
+        result = _marked(result, own_checks, version=self.job.version)
         self._write(result, scan, folder)
         outcome = Outcome("failed", " ".join(result.reasons), result.verdict)
         if result.verdict != "fail":
-            goes = result.verdict == "pass" or (rule.send_review and not unsure)
+            goes = result.verdict == "pass" or (rule.send_review and not own_checks)
             outcome.state = "sending" if goes else "held"
         outcome.used = [*partners, *filter(None, [planning_job])]
         return outcome
@@ -115,12 +117,24 @@ class Task:
         )
 
 
-def _marked(result: Prediction, unsure: Sequence[str], *, version: int) -> Prediction:
-    """Add what only the node knows: how the series arrived, and whether an sCT came before."""
-    checks = list(result.checks)
+def _node_checks(unsure: Sequence[str], planning_job: Job | None) -> list[Check]:
+    """Return what only the node knows against an sCT. Each holds it, whatever the rule says."""
+    checks = []
     if unsure:
         message = f"{' '.join(unsure)} Slices may be missing; send the series again."
         checks.append(Check("transfer", "review", message))
+    if planning_job and not planning_job.birth_date:
+        message = (
+            f"Neither the scan nor the planning CT (job {planning_job.id}) has a birth date, so "
+            "they were paired on the patient ID alone. Check that they are of one person."
+        )
+        checks.append(Check("pairing", "review", message))
+    return checks
+
+
+def _marked(result: Prediction, own_checks: Sequence[Check], *, version: int) -> Prediction:
+    """Add the node's checks, and say whether an sCT came before."""
+    checks = [*result.checks, *own_checks]
     label = result.provenance.label
     if version > 1:
         label = f"{label} v{version} (supersedes v{version - 1})"
