@@ -147,11 +147,11 @@ def test_an_anonymous_prediction_names_no_patient_file_or_uid(tiny_model, tmp_pa
     folder = dicom_maker.save(datasets, tmp_path / "Okafor")
     (folder / "Okafor notes.txt").write_text("Not DICOM")
     private = ["Müller", "Zoë", "ID4711", "19580317", "Okafor", tmp_path.name]
+    private.append(datasets[0].SeriesInstanceUID)
     for anonymous in (False, True):
         report = tmp_path / f"{anonymous}.html"
         synthct.predict(folder, model=tiny_model, report=report, anonymous=anonymous)
         assert [text in source(report) for text in private] == [not anonymous] * len(private)
-    assert datasets[0].SeriesInstanceUID not in source(report)
 
 
 def test_an_anonymous_dose_report_hides_names_in_structures_and_checks(tmp_path):

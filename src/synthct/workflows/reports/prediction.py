@@ -58,7 +58,9 @@ def summary_picture(prediction: Prediction, scan: Scan) -> Array:
 def prediction_page(prediction: Prediction, scan: Scan) -> Page:
     """Compose the report of one scan."""
     views = _views(prediction, scan)
-    subject = {**patient_facts(scan.identity), "Scan": scan.name, "sCT": prediction.output}
+    series_uid = scan.identity and scan.identity.series_uid
+    files = {"Scan": scan.name, "Series UID": series_uid, "sCT": prediction.output}
+    subject = patient_facts(scan.identity) | files
     geometry = {"grid": str(scan.grid), "channels": list(scan.channels)}
     sections = [
         Section("Images and checks", [views, Checks(prediction.checks)]),
