@@ -69,7 +69,8 @@ class Method(ABC, Generic[SettingsT]):
 
     @property
     def device(self) -> torch.device:
-        return next(self.networks.parameters()).device
+        device: torch.device = next(self.network.parameters()).device
+        return device
 
     @classmethod
     def recipe_problem(cls, recipe: Recipe, settings: SettingsT) -> str | None:
