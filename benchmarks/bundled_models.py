@@ -19,7 +19,7 @@ from synthct.resample import resample
 
 FOLDER = WORK / "bundled"
 RECIPES = ROOT / "benchmarks" / "recipes"
-PELVIS_BUILDS = 36
+PELVIS_BUILDS = 32
 OPEN_KBP_WATER = 1000
 
 T1_LIMBS = (
@@ -77,6 +77,7 @@ def train(name, cases, description, resume):
         recipe=RECIPES / f"{name}.toml",
         description=description,
         resume=resume,
+        report=False,
         overwrite=True,
     )
     for point in trained.models[0].curve:

@@ -61,7 +61,9 @@ def parse_settings(kind: type[SettingsT], values: Mapping[str, Any], *, name: ob
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"]))
             message = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] not in ("value_error", "missing"):
+            if problem["type"] == "missing":
+                message = "This is missing."
+            elif problem["type"] != "value_error":
                 message += f", not {problem['input']!r}."
             problems.append(f"{key}: {message}" if key else message)
         raise InputError(f"{name}: {' '.join(problems)}") from error
