@@ -106,6 +106,11 @@ def test_an_earlier_report_never_stays_beside_a_new_result(predict, monkeypatch,
     assert result.json["report"] == (choice[1] if choice[1:] else None)
 
 
+def test_the_terminal_names_what_was_not_checked(cli, predict, tiny_model, tmp_path):
+    result = cli("predict", tmp_path / "mr.mha", "-o", tmp_path / "sct.mha", "--model", tiny_model)
+    assert "Not checked: body part" in result.out
+
+
 def test_a_dicom_series_has_its_report_beside_it(predict, tmp_path):
     patient = ("--patient-id", "7", "--patient-position", "HFS", "--force")
     assert (

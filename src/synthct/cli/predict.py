@@ -130,9 +130,12 @@ def predict(
 
 def show_prediction(result: Prediction) -> None:
     """Print one scan's verdict."""
+    from synthct.report.blocks import not_checked
+
     show_lines(
         f"Verdict: {result.verdict}",
         *(f"- {reason}" for reason in result.reasons),
+        *not_checked(result.checks),
         *result.notes,
         f"Wrote {result.output}" if result.output else "No sCT was written; --force writes it.",
     )
