@@ -188,6 +188,8 @@ class NodeProcess(Process):
 
 
 class Orthanc(Process):
+    """It cannot be bound to loopback, so it is told to answer no other machine."""
+
     def __init__(self, folder):
         self.port, http_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{http_port}/system"
@@ -199,6 +201,7 @@ class Orthanc(Process):
             "HttpPort": http_port,
             "DicomModalities": {"node": ["SYNTHCT", "127.0.0.1", 1]},
             "DicomCheckModalityHost": True,
+            "DicomAlwaysAllowEcho": False,
             "DicomAlwaysAllowStore": False,
             "RemoteAccessAllowed": False,
             "AuthenticationEnabled": False,
