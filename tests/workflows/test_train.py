@@ -279,12 +279,12 @@ import os, sys, torch
 from synthct.cli.app import run
 from synthct.workflows.train_model import Workshop
 
-fit = Workshop.fit
+make = Workshop.make
 def recording(*arguments):
-    fitted = fit(*arguments)
+    fitted = make(*arguments)
     torch.save(fitted.method.network.state_dict(), f"rank{os.environ['RANK']}.pt")
     return fitted
-Workshop.fit = recording
+Workshop.make = recording
 sys.exit(run(sys.argv[1:]))
 """
 
