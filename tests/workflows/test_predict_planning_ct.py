@@ -93,7 +93,9 @@ def test_another_patients_ct_leaves_no_output(cli, patient, tmp_path):
 def test_a_failed_registration_gives_no_image(tmp_path):
     squat = PHANTOM.ct.grid.moved(np.diag([0.6, 0.6, 1, 1]), frame_uid=None)
     ct = synthct.Volume(PHANTOM.ct.array[::-1, ::-1], squat)
-    result = synthct.predict(PHANTOM.t1, tmp_path / "sct.mha", planning_ct=ct)
+    result = synthct.predict(
+        PHANTOM.t1, tmp_path / "sct.mha", planning_ct=ct, export_registration=tmp_path / "fields"
+    )
     assert (result.verdict, result.output) == ("fail", None)
     assert [path.name for path in tmp_path.iterdir()] == ["sct.mha.report.html"]
 

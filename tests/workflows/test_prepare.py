@@ -49,6 +49,9 @@ def test_the_export_is_the_ct_moved_onto_its_source(cli, cases, prepared):
 def test_a_changed_file_is_prepared_again_and_the_rest_reused(cli, cases, prepared):
     write_image(tiny_phantom(0).truefisp, cases / "phantom1" / "mr.nii.gz", overwrite=True)
     assert cli("prepare", cases, "-o", prepared, *RIGID, "--json").json["reused"] == 4
+    assert len(list((prepared / "pairs").iterdir())) == 6
+    assert cli("prepare", cases, "-o", prepared, *RIGID, "--overwrite").status == 0
+    assert len(list((prepared / "pairs").iterdir())) == 5
 
 
 def test_test_patients_stay_held_back_as_the_cohort_grows(cli, cases, prepared):

@@ -64,6 +64,12 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(cli, tiny_prepared, tmp_p
     torch.testing.assert_close(weights(broken), weights(whole), atol=0, rtol=0)
 
 
+def test_prepared_data_cannot_be_given_another_preparation(cli, tiny_prepared, tmp_path):
+    n4 = ("--set", "preparation.bias_correction=true")
+    result = cli("train", tiny_prepared, "-o", tmp_path / "model", *n4)
+    assert (result.status, "prepared already" in result.err) == (2, True)
+
+
 def test_a_damaged_checkpoint_is_refused(cli, tiny_model, tiny_prepared, tmp_path):
     run = shutil.copytree(tiny_model.with_suffix(".training"), tmp_path / "model.training")
     checkpoint = next(run.rglob("checkpoint.pt"))

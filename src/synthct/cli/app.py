@@ -19,6 +19,7 @@ app = cyclopts.App(
     help_format="plaintext",
     result_action="return_int_as_exit_code_else_zero",
     exit_on_error=False,
+    suppress_keyboard_interrupt=False,
 )
 app.command("synthct.cli.demo:demo", name="demo")
 app.command("synthct.cli.inspect:inspect", name="inspect")
@@ -50,6 +51,8 @@ def run(arguments: Sequence[str]) -> int:
         return error.exit_status
     except OSError as error:
         show_error(f"{error}. Check the path, your rights and the free space.")
+    except KeyboardInterrupt:
+        show_error("Stopped.")
     except MemoryError:
         show_error("Out of memory. Close other programs, or crop the image.")
     return 1

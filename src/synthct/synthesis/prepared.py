@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -114,6 +115,12 @@ class PreparedData:
         }
         with output_file(self._path(facts.key), overwrite=True) as partial:
             np.savez_compressed(partial, **arrays)
+
+    def keep_only(self, cases: Iterable[PreparedCase]) -> None:
+        """Remove the voxels of every other pair."""
+        kept = {self._path(case.key) for case in cases}
+        for path in set((self.folder / PAIRS_FOLDER).glob("*.npz")) - kept:
+            path.unlink()
 
     def _path(self, key: str) -> Path:
         return self.folder / PAIRS_FOLDER / f"{key}.npz"

@@ -129,9 +129,10 @@ class Job:
         progress: Progress,
     ) -> Prediction:
         planning = self.planning.read(case) if self.planning else None
+        structures = bool(planning and planning.structures)
         if destination:
             destination = replace(destination, equipment=self.equipment)
-            destination.require_writable(scan, structures=bool(planning and planning.structures))
+            destination.require_writable(scan, structures=structures)
         inside = None if mask is None else read_mask(mask, like=scan.grid)
         result = self.predictor.predict(
             scan,
@@ -140,15 +141,16 @@ class Job:
             progress=progress,
             planning=planning,
         )
-        if self.exported and planning and result.warp:
+        withheld = result.verdict == "fail" and not self.force
+        if self.exported and planning and result.warp and not withheld:
             planning_files.export_registration(
                 result.warp, self.exported, scan=scan, ct=planning.ct, overwrite=self.overwrite
             )
         if not destination or not result.sct:
             return result
         reporter.withdraw()
-        if result.verdict == "fail" and not self.force:
-            destination.withdraw()
+        if withheld:
+            destination.withdraw(structures=structures)
             return result
         destination.write(
             result.sct, scan=scan, provenance=result.provenance, structures=result.structures

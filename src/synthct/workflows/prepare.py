@@ -140,6 +140,8 @@ def prepare(
         export = withdraw_case_lists(prepared.folder) or export
         every = (*split, *_absent_test_cases(earlier, split))
         prepared.write_manifest(Manifest(preparation=preparation, cases=every))
+        if overwrite:
+            prepared.keep_only(every)
         if export and not preparation.simulated_cbcts:
             by_name = {case.name: case for case in listed}
             write_case_lists(

@@ -117,9 +117,11 @@ class Destination:
                 path = partial / f"{safe_name(structure.name)}.nii.gz"
                 write_image(rasterise(structure, grid), path, overwrite=False)
 
-    def withdraw(self) -> None:
-        """Remove the result that was to be replaced, so that it is not taken for the new one."""
-        if self.overwrite and self.path.is_dir():
-            shutil.rmtree(self.path)
-        elif self.overwrite:
-            self.path.unlink(missing_ok=True)
+    def withdraw(self, *, structures: bool) -> None:
+        """Remove what `require_writable` allowed to be replaced, so it is not taken as new."""
+        if not self.overwrite:
+            return
+        folder = self.path if self.is_dicom else self.masks_folder
+        if (self.is_dicom or structures) and folder.is_dir():
+            shutil.rmtree(folder)
+        self.path.unlink(missing_ok=True)

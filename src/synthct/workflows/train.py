@@ -132,6 +132,8 @@ def train(
     plan = functools.partial(_planned, start=start, per_region=per_region, folds=folds)
     if PreparedData(cohort).exists():
         plan(PreparedData(cohort))
+        if key := next((key for key in changes if key.startswith("preparation.")), None):
+            raise InputError(f"{cases} is prepared already. Give {key} to `synthct prepare`.")
     else:
         listed = find_cases(cohort)
         require_apart_from_cohort(folder, cohort, listed)
