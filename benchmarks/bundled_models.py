@@ -1,4 +1,4 @@
-"""Train a bundled model from the public data, into benchmarks/work/bundled.
+"""Train t1-limbs, or a CBCT model to try for bundling, into benchmarks/work/bundled.
 
 python benchmarks/bundled_models.py t1-limbs [--prepared DIR]
 python benchmarks/bundled_models.py cbct-generic

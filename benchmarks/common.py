@@ -1,6 +1,5 @@
 """What the benchmarks share: the public data, a work folder and a stopwatch."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -13,6 +12,14 @@ from synthct.core.parallel import thread_count
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 WORK = ROOT / "benchmarks" / "work"
+
+# A process inherits its parent's peak memory, so a small one stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def public_data(name):
@@ -48,11 +55,8 @@ def timed(work, *, repeats=1):
 def timed_command(*arguments, statuses=(0,)):
     """Run `synthct` in a new process; return its seconds and its peak memory in GB (Linux)."""
     command = [sys.executable, "-m", "synthct", *map(str, arguments)]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in statuses:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return seconds, usage.ru_maxrss * 1024 / 1e9
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *command])
+    status, seconds, kibibytes = map(float, printed.split())
+    if status not in statuses:
+        raise subprocess.CalledProcessError(int(status), command)
+    return seconds, kibibytes * 1024 / 1e9
