@@ -63,6 +63,10 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(cli, tiny_prepared, tmp_p
     assert cli("train", tiny_prepared, "-o", broken, "--resume").status == 0
     torch.testing.assert_close(weights(broken), weights(whole), atol=0, rtol=0)
 
+    with pytest.raises(KeyboardInterrupt):
+        synthct.train(tiny_prepared, broken, steps=14, resume=True, progress=interrupt_at(12))
+    assert synthct.train(tiny_prepared, broken, resume=True).models[0].effort.steps == 14
+
 
 def test_prepared_data_cannot_be_given_another_preparation(cli, tiny_prepared, tmp_path):
     n4 = ("--set", "preparation.bias_correction=true")

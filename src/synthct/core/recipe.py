@@ -13,6 +13,9 @@ Side: TypeAlias = Annotated[int, Field(ge=1, le=MAX_VOXELS_PER_AXIS)]
 Shape: TypeAlias = tuple[Side, Side, Side]
 Spacing: TypeAlias = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
+RUN_LIMITS = ("minutes", "steps", "steps_per_case")
+"""The keys of `Training` that end a run."""
+
 
 class Preparation(Settings):
     """How raw cases become pairs.
@@ -124,3 +127,7 @@ class Recipe(Settings):
     augmentation: Augmentation = Augmentation()
     training: Training = Training()
     settings: dict[str, Any] = Field(default_factory=dict)
+
+    def apart_from_limits(self) -> dict[str, Any]:
+        """Return all that must stay the same when a run is resumed."""
+        return self.model_dump(exclude={"training": set(RUN_LIMITS)})

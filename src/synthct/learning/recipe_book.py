@@ -10,13 +10,12 @@ from typing import Any
 import tomli_w
 
 from synthct.core.errors import InputError
-from synthct.core.recipe import Recipe
+from synthct.core.recipe import RUN_LIMITS, Recipe
 from synthct.core.settings import parse_settings, read_toml, suggestion
 from synthct.learning.methods import METHODS, checked_settings
 
 DEFAULT_RECIPE = "patch-flow"
 _BUNDLED = Path(__file__).parent / "recipes"
-_LIMITS = ("minutes", "steps", "steps_per_case")
 
 
 def bundled_recipes() -> list[str]:
@@ -48,7 +47,7 @@ def load_recipe(
             change = {table: change}
         nested = _merged(nested, change)
     recipe = parse_settings(Recipe, _with_changes(values, nested), name=name)
-    if not any(getattr(recipe.training, limit) for limit in _LIMITS):
+    if not any(getattr(recipe.training, limit) for limit in RUN_LIMITS):
         raise InputError(f"{name} never ends. Set training.minutes or training.steps.")
     settings = checked_settings(recipe.method, recipe.settings, name=f"{name}, [settings]")
     if problem := METHODS[recipe.method].recipe_problem(recipe, settings):
@@ -97,8 +96,8 @@ def _read(source: str | os.PathLike[str], modality: str | None) -> dict[str, Any
 def _with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Merge, letting a new limit on the run replace the old ones rather than join them."""
     training = changes.get("training")
-    if isinstance(training, Mapping) and any(training.get(limit) for limit in _LIMITS):
-        values = _merged(values, {"training": dict.fromkeys(_LIMITS)})
+    if isinstance(training, Mapping) and any(training.get(limit) for limit in RUN_LIMITS):
+        values = _merged(values, {"training": dict.fromkeys(RUN_LIMITS)})
     return _merged(values, changes)
 
 

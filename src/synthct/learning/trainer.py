@@ -27,7 +27,6 @@ from synthct.learning.validation import score
 CHECKPOINT_SECONDS = 40.0
 _WARM_UP_SHARE = 0.03
 _MOST_VALIDATION_SHARE = 0.05
-_LIMITS = {"minutes", "steps", "steps_per_case"}
 
 
 @dataclass
@@ -184,7 +183,7 @@ class Trainer:
         return list(mean.tolist())
 
     def _signature(self) -> str:
-        recipe = self.learner.recipe.model_dump(exclude={"training": _LIMITS})
+        recipe = self.learner.recipe.apart_from_limits()
         feature_loss = self.learner.feature_loss
         pairs = [pair.folder.name for pair in self.training_pairs]
         return checksum_of(

@@ -14,7 +14,7 @@ from synthct.core.errors import InputError
 from synthct.core.recipe import Recipe
 from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder, write_text
 from synthct.learning.checkpoint import CHECKPOINT_NAME, load_checkpoint
-from synthct.learning.recipe_book import recipe_as_toml
+from synthct.learning.recipe_book import load_recipe, recipe_as_toml
 
 _RECIPE_NAME = "recipe.toml"
 _RUNS_NAME = "runs"
@@ -80,8 +80,12 @@ class TrainingFolder:
         with lock:
             if not resume and (self.path / _RUNS_NAME).exists():
                 shutil.rmtree(self.path / _RUNS_NAME)
-            if not resume:
+            # A resumed run may get a new limit; any other change is about to be refused.
+            if not resume or self._is_run_of(recipes["MR"]):
                 write_text(
                     self.recipe_file, recipe_as_toml(recipes["MR"], recipes["CBCT"]), overwrite=True
                 )
             yield
+
+    def _is_run_of(self, recipe: Recipe) -> bool:
+        return load_recipe(self.recipe_file).apart_from_limits() == recipe.apart_from_limits()
