@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
 from synthct.core.safe_write import require_free_file, write_text
 from synthct.core.scan import SOLE_CHANNEL, Modality
@@ -27,8 +27,8 @@ _REGION_NAME = "region.json"
 
 
 def container(
-    inputs: str | os.PathLike[str] = "/input",
-    output: str | os.PathLike[str] = "/output",
+    inputs: PathLike = "/input",
+    output: PathLike = "/output",
     *,
     model: ModelSource,
     settings: Mapping[str, Any] | None = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
 from synthct.core.safe_write import output_file, require_free_file
 from synthct.io.cases import find_cases
@@ -21,8 +21,8 @@ from synthct.workflows.predict_scan import Prediction, Predictor
 
 
 def zip(
-    cases: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    cases: PathLike,
+    output: PathLike,
     *,
     model: ModelSource,
     settings: Mapping[str, Any] | None = None,
