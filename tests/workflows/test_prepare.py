@@ -121,6 +121,14 @@ def test_bad_cases_are_named_and_the_others_finish(cli, cases, prepared):
     assert len(splits(result)) == 3
 
 
+def test_a_ct_cut_to_a_display_window_is_refused(cli, cases, prepared):
+    ct = tiny_phantom(0).ct
+    windowed = ct.with_array(ct.array.clip(-160, 240))
+    write_image(windowed, cases / "phantom1" / "ct.nii.gz", overwrite=True)
+    (failure,) = cli("prepare", cases, "-o", prepared, *RIGID, "--json").json["failures"]
+    assert (failure["case"], "not in HU" in failure["reason"]) == ("phantom1", True)
+
+
 def test_a_ct_of_another_voltage_is_left_out_unless_kept(tiny_prepared):
     stored = PreparedData(tiny_prepared).manifest().cases
     mixed = [

@@ -17,6 +17,7 @@ from synthct.core.recipe import Preparation
 from synthct.core.scan import Scan
 from synthct.core.verdict import Check
 from synthct.core.version import __version__
+from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.file_lists import input_files
 from synthct.io.images import has_image_suffix, read_mask, read_scan
 from synthct.synthesis.pairing import RegisteredPair, make_pair
@@ -113,6 +114,7 @@ def _read_ct(path: Path) -> Scan:
             f"{path} is not in HU: it shows neither air nor fat below 0. Check that it is the CT, "
             "and export it with its rescale applied."
         )
+    require_hounsfield(ct)
     return ct
 
 
