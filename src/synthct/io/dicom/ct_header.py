@@ -18,7 +18,7 @@ from synthct.io.provenance import PROVENANCE_KEY, provenance_text
 
 _VERDICT_PREFIXES = {"pass": "", "review": "REVIEW: ", "fail": "FAILED CHECKS, DO NOT USE: "}
 _MOST_DERIVATION_CHARACTERS = 1024
-_MOST_COMMENT_CHARACTERS = 10_000
+MOST_COMMENT_CHARACTERS = 10_240  # The limit of the type LT.
 # Body parts that have no side. For any other, the standard wants Laterality, if only empty.
 _UNPAIRED = ("ABDOMEN", "BRAIN", "CHEST", "HEAD", "HEADNECK", "NECK", "PELVIS", "PROSTATE")
 
@@ -72,7 +72,9 @@ def _add_series(header: Dataset, source: Dataset, provenance: Provenance) -> Non
     header.SeriesDescription = (
         f"{_VERDICT_PREFIXES[provenance.verdict]}{provenance.label}, research use"
     )
-    header.ImageComments = f"{header.SeriesDescription}. Not a measured CT."
+    record = f"{PROVENANCE_KEY} {provenance_text(provenance)}"
+    comment = f"{header.SeriesDescription}. Not a measured CT. {record}"
+    header.ImageComments = comment[:MOST_COMMENT_CHARACTERS]
     header.AcquisitionNumber = None
     for keyword in ("AcquisitionDate", "AcquisitionTime", "AcquisitionDateTime"):
         if found := valid_text(source, keyword):
@@ -122,9 +124,6 @@ def _add_derivation(
         *(f"model SHA-256 {checksum}" for checksum in provenance.model_checksums),
     ]
     header.DerivationDescription = "; ".join(parts)[:_MOST_DERIVATION_CHARACTERS]
-    header.ImageComments += f" {PROVENANCE_KEY} {provenance_text(provenance)}"[
-        :_MOST_COMMENT_CHARACTERS
-    ]
     if identity.series_uid:
         related = Dataset()
         put(related, "StudyInstanceUID", header.StudyInstanceUID)
