@@ -1,9 +1,10 @@
 import errno
+from pathlib import Path
 
 import pytest
 
 from synthct import InputError, SynthctError
-from synthct.core.safe_write import output_folder, write_text
+from synthct.core.safe_write import output_file, output_folder, remove, together, write_text
 
 
 def test_a_file_is_replaced_only_on_request(tmp_path):
@@ -39,12 +40,72 @@ def test_overwrite_never_removes_other_peoples_files(tmp_path):
 
 
 def test_of_two_runs_into_one_folder_the_later_is_refused(tmp_path):
-    def race():
-        with output_folder(tmp_path / "out", overwrite=False, ours=["*.dcm"]) as slow:
-            (slow / "slow.dcm").touch()
-            with output_folder(tmp_path / "out", overwrite=False, ours=["*.dcm"]) as quick:
-                (quick / "quick.dcm").touch()
+    def run():
+        return output_folder(tmp_path / "out", overwrite=True, ours=["*.dcm"])
 
-    with pytest.raises(InputError, match="holds a result"):
+    with run() as first:
+        (first / "first.dcm").touch()
+        with pytest.raises(InputError, match="Another run is writing"), run():
+            pass
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["first.dcm", "out"]
+
+
+def test_what_appears_during_a_run_is_not_replaced(tmp_path):
+    def race():
+        with output_file(tmp_path / "a.txt", overwrite=False) as partial:
+            partial.write_text("ours")
+            (tmp_path / "a.txt").write_text("theirs")
+
+    with pytest.raises(InputError, match="already exists"):
         race()
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["quick.dcm"]
+    assert texts(tmp_path) == {"a.txt": "theirs"}
+
+
+def texts(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+def write_result(folder, text):
+    with together():
+        remove(folder / "out" / "report")
+        remove(folder / "stale")
+        with output_folder(folder / "out", overwrite=True, ours=["*"]) as partial:
+            write_text(partial / "image", text, overwrite=False)
+        write_text(folder / "out" / "report", text, overwrite=True)
+        write_text(folder / "table", text, overwrite=True)
+
+
+def test_the_files_of_a_result_are_replaced_together(tmp_path):
+    write_result(tmp_path, "old")
+    (tmp_path / "stale").write_text("old")
+    write_result(tmp_path, "new")
+    assert texts(tmp_path) == {"out/image": "new", "out/report": "new", "table": "new"}
+
+
+@pytest.mark.parametrize("held", ["out", "table", "stale"])
+def test_a_file_that_windows_holds_open_costs_none_of_the_result(tmp_path, monkeypatch, held):
+    write_result(tmp_path, "old")
+    (tmp_path / "stale").write_text("old")
+    before, replace = texts(tmp_path), Path.replace
+
+    def refusing(source, target):
+        if source == tmp_path / held:
+            raise PermissionError(errno.EACCES, "It is being used by another process")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    with pytest.raises(SynthctError, match=f"{held} could not be written: It is being used"):
+        write_result(tmp_path, "new")
+    assert texts(tmp_path) == before
+
+
+def test_one_name_for_two_outputs_is_refused(tmp_path):
+    def twice():
+        with together():
+            for text in ("table", "report"):
+                write_text(tmp_path / "a", text, overwrite=True)
+
+    with pytest.raises(InputError, match="two outputs"):
+        twice()
+    assert not list(tmp_path.iterdir())

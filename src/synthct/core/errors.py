@@ -1,5 +1,7 @@
 """Errors meant for users. Each message names the input, the cause and the remedy."""
 
+from pathlib import Path
+
 
 class SynthctError(Exception):
     """A failure that the command line shows without a traceback."""
@@ -17,3 +19,17 @@ class CheckError(SynthctError):
     """The work ran, but its result failed a check and must not be used."""
 
     exit_status = 3
+
+
+class OutputError(SynthctError):
+    """The system refused a write. It ends a whole batch, as it is no fault of one case."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} could not be written: {self.cause}. Check the free space and your "
+            "rights there, and close it in other programs."
+        )

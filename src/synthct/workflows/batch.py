@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from synthct.core.case import Case
-from synthct.core.errors import InputError, SynthctError
+from synthct.core.errors import InputError, OutputError, SynthctError
 from synthct.core.progress import Progress
 
 Result = TypeVar("Result")
@@ -36,6 +36,8 @@ def run_batch(
             if case.problem:
                 raise InputError(case.problem)
             return job(case)
+        except OutputError:
+            raise
         except SynthctError as error:
             return Failure(case.name, str(error), error.exit_status)
         except Exception as error:  # A fault of ours in one case must not cost the others.

@@ -1,0 +1,111 @@
+"""The hidden folder in which an output is made, and the renames that put outputs in place."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from synthct.core.errors import InputError, OutputError, SynthctError
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where the output `path` is made. Every run uses the same place, so leftovers are found."""
+
+    path: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent / f"{PARTIAL_PREFIX}{zlib.crc32(os.fsencode(self.path.name)):08x}"
+
+    @property
+    def new(self) -> Path:
+        """It keeps the suffixes, by which writers choose a format."""
+        return self.folder / f"new{''.join(self.path.suffixes[-2:])}"
+
+    @property
+    def replaced(self) -> Path:
+        """Holds the earlier result from when it is moved aside until a run has succeeded."""
+        return self.folder / "replaced"
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[Stage]:
+        """Keep other runs out, and clear away what a killed or failed run has made."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.folder / "lock")
+        with writing(self.path):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except Timeout as error:
+                raise InputError(
+                    f"Another run is writing {self.path}. Wait for it, or choose another name."
+                ) from error
+        try:
+            delete(self.new)
+            yield self
+        finally:
+            delete(self.new)
+            delete(Path(lock.lock_file))  # Windows refuses this, but deletes it on release.
+            lock.release()
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
+
+
+def put_in_place(stages: Sequence[Stage]) -> None:
+    """Replace each path by its new output, or remove it if it has none.
+
+    Every old one is moved aside before any new one comes, so not even a kill mixes two runs. If
+    the first is a file, it is replaced in one step, and is never missing.
+    """
+    made = [stage for stage in stages if stage.new.exists()]
+    in_one_step = [stage for stage in made[:1] if stage.new.is_file()]
+    with contextlib.ExitStack() as undo:
+        for stage in reversed(stages):
+            if stage.path.exists() and stage not in in_one_step:
+                delete(stage.replaced)
+                _move(stage.path, stage.replaced, name=stage.path)
+                undo.callback(stage.replaced.rename, stage.path)
+        for stage in made:
+            _move(stage.new, stage.path, name=stage.path)
+            undo.pop_all()
+        undo.pop_all()
+    for stage in stages:
+        delete(stage.replaced)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal into an error that names `path`."""
+    try:
+        yield
+    except SynthctError:
+        raise
+    except Exception as error:
+        # torch and pydicom raise errors of their own while they handle the system's.
+        causes = [cause for cause in (error.__context__, error) if isinstance(cause, OSError)]
+        if not causes:
+            raise
+        raise OutputError(path, causes[0].strerror or str(causes[0])) from error
+
+
+def delete(path: Path) -> None:
+    """Delete as much as can be of a file or folder that is no longer needed."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _move(source: Path, target: Path, *, name: Path) -> None:
+    with writing(name):
+        source.replace(target)
