@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
 
+from synthct.core.checksum import checksum_of, file_checksum
+from synthct.core.compiled import compiled
 from synthct.core.volume import Array
 
 Vector: TypeAlias = tuple[float, float, float]
@@ -15,6 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # The kernels allocate nothing, so reference counts, on which threads would contend, are off.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_SHARED_SOURCES = ("kernels.py", "electrons.py", "physics.py")
 
 # A waiting particle's row: position, direction, energy and, for a photon, its weight in each image.
 WEIGHTS = 7
@@ -37,11 +41,12 @@ class Voxels(NamedTuple):
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls.
-
-    numba's cache watches only the kernel's own file: delete it after editing a helper elsewhere.
-    """
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    """Compile a function that Python calls."""
+    # numba watches only the kernel's own file, but names its cache after the function. So new
+    # physics in the files that are compiled into it gets a new cache.
+    sources = (file_checksum(Path(__file__).with_name(name)) for name in _SHARED_SOURCES)
+    function.__qualname__ += f"_{checksum_of(*sources)[:8]}"
+    return compiled(**_OPTIONS)(function)
 
 
 def helper(function: Function) -> Function:

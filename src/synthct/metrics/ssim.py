@@ -5,6 +5,7 @@ import math
 import numba
 import numpy as np
 
+from synthct.core.compiled import compiled
 from synthct.core.grid import bounding_box
 from synthct.core.hounsfield import MAX_HU, MIN_HU
 from synthct.core.parallel import spans, thread_map
@@ -96,7 +97,7 @@ def _window_mean(row: Array, i: int) -> float:
     return total * (1 / _WINDOW**3)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _similarities(
     x: Array, y: Array, wanted: Array, corner: tuple[int, int, int], width: float
 ) -> Array:
