@@ -26,6 +26,14 @@ def test_gamma_of_a_ramp_is_its_closed_form(shape, offset_gy):
     assert found.array[shape[0] // 2, 4, 4] == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.parametrize("offset_gy", [1.0, 2.6])
+def test_voxels_far_finer_than_the_criterion_give_the_same_gamma(offset_gy):
+    ramp = sampled(lambda x, y, z: 40 + 0.48 * x + 0.36 * y, centred_grid((81, 81, 81), 0.1))
+    middle = ramp.crop(np.s_[40:41, 40:41, 40:41])
+    found = analysis(middle, ramp.with_array(ramp.array + offset_gy)).map(TWO)
+    assert found.array.item() == pytest.approx(offset_gy / np.hypot(1.2, 0.6 * 2), abs=0.01)
+
+
 def test_pruning_gives_the_result_of_trying_every_search_point():
     random = np.random.default_rng(1)
     grid = centred_grid((5, 6, 7), (3, 2, 1.5))

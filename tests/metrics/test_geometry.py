@@ -37,3 +37,13 @@ def test_an_image_that_is_no_segmentation_is_refused():
     reference, predicted = boxes()
     with pytest.raises(InputError, match="whole numbers"):
         score(reference - 1000.0, predicted)
+
+
+def test_up_to_255_labels_are_scored():
+    def labelled(count):
+        voxels = np.arange(512).reshape(8, 8, 8) % (count + 1) * 7
+        return Volume(voxels, Grid.from_axes(voxels.shape, spacing_mm=(1, 1, 1)))
+
+    assert geometry_scores(labelled(255), labelled(255), labels=[7]).dice == 1
+    with pytest.raises(InputError, match="over 255 labels"):
+        geometry_scores(labelled(255), labelled(256), labels=[7])

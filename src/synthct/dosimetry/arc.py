@@ -1,5 +1,7 @@
 """A simple conformal arc, for when there is no plan yet."""
 
+from functools import partial
+
 import numpy as np
 
 from synthct.core.errors import InputError
@@ -9,7 +11,7 @@ from synthct.core.volume import Volume
 from synthct.dosimetry.delivery import COUCH_TO_PATIENT, to_couch
 from synthct.dosimetry.machines import Machine
 
-MARGIN_MM = 5.0
+_MARGIN_MM = 5.0
 _LEAF_MM = 5.0
 _STEP_DEG = 10
 _MONITOR_UNITS = 300.0
@@ -21,9 +23,11 @@ def conformal_arc(target: Volume, machine: Machine, *, name: str, patient_positi
     isocentre_mm = (points_mm.min(axis=0) + points_mm.max(axis=0)) / 2
     on_couch = (points_mm - isocentre_mm) @ COUCH_TO_PATIENT[patient_position]
     gantry_deg = np.arange(-180.0, 181.0, _STEP_DEG)
-    views = [_beams_eye_view(on_couch, angle, machine.source_distance_mm) for angle in gantry_deg]
-    reach_mm = MARGIN_MM + float(target.grid.spacing_mm.mean()) / 2
-    half_mm = np.max([np.abs(view).max(axis=1) for view in views], axis=0) + reach_mm
+    view_at = partial(_beams_eye_view, on_couch, machine.source_distance_mm)
+    reach_mm = _MARGIN_MM + float(target.grid.spacing_mm.mean()) / 2
+    half_mm = (
+        np.max([np.abs(view_at(angle)).max(axis=1) for angle in gantry_deg], axis=0) + reach_mm
+    )
     if (2 * half_mm > machine.largest_field_mm).any():
         raise InputError(
             f"An arc on {name} needs a field of {2 * half_mm[0]:.0f} x {2 * half_mm[1]:.0f} mm, "
@@ -31,7 +35,7 @@ def conformal_arc(target: Volume, machine: Machine, *, name: str, patient_positi
         )
     rows = np.ceil(half_mm[1] / _LEAF_MM)
     boundaries_mm = np.arange(-rows, rows + 1) * _LEAF_MM
-    leaves = np.array([_leaves_round(view, boundaries_mm, reach_mm) for view in views])
+    leaves = np.array([_leaves_round(view_at(a), boundaries_mm, reach_mm) for a in gantry_deg])
     count, mode = len(gantry_deg), machine.modes[0]
     x_jaws, y_jaws = (np.tile([[-half], [half]], (count, 1, 1)) for half in half_mm)
     beam = Beam(
@@ -55,7 +59,7 @@ def conformal_arc(target: Volume, machine: Machine, *, name: str, patient_positi
     return Plan((beam,), frame_uid=target.grid.frame_uid, name=f"the arc on {name}")
 
 
-def _beams_eye_view(on_couch: Floats, gantry_deg: float, source_distance_mm: float) -> Floats:
+def _beams_eye_view(on_couch: Floats, source_distance_mm: float, gantry_deg: float) -> Floats:
     """Return the X and Y of points, projected from the source to the isocentre's plane."""
     x, y, z = (on_couch @ to_couch(np.eye(3), gantry_deg, 0, 0)).T
     return np.asarray(np.array([x, y]) * source_distance_mm / (source_distance_mm - z))

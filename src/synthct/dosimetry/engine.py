@@ -19,6 +19,7 @@ SPLITTING = 4
 _HISTORIES_PER_TASK = 250_000
 _HISTORIES_PER_DRAW = 50_000
 _STACK_ROWS = 1024
+_TALLY_BYTES_AT_ONCE = 2**32  # Each running task has a tally of its own.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,8 @@ class Simulation:
         tasks = GROUPS * -(-histories // (GROUPS * _HISTORIES_PER_TASK))
         each = -(-histories // tasks)
         seeds = self._seeds.spawn(tasks)
-        for wave in spans(tasks, most=thread_count()):
+        at_once = min(thread_count(), max(_TALLY_BYTES_AT_ONCE // self.energy_mev[0].nbytes, 1))
+        for wave in spans(tasks, most=at_once):
             tallies = thread_map(lambda seed: self._tally(each, seed), seeds[wave])
             for task, tally in enumerate(tallies, wave.start):
                 self.energy_mev[task % GROUPS] += tally.reshape(self.energy_mev.shape[1:])

@@ -82,7 +82,7 @@ class GammaAnalysis:
     def pass_percent(self, criterion: GammaCriterion) -> float:
         """Return the share of the judged voxels whose gamma is at most 1."""
         gamma = self._search(criterion, enough=1.0, limit=1.0)
-        return 100 * np.count_nonzero(gamma <= 1) / self.points
+        return 100 * int(np.count_nonzero(gamma <= 1)) / self.points
 
     def map(self, criterion: GammaCriterion) -> Volume:
         """Return gamma on the reference grid: at most `MAP_LIMIT`, and NaN where not judged."""

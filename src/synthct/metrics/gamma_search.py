@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from synthct.core.compiled import compiled
 from synthct.core.grid import Floats
 from synthct.core.volume import Array
 from synthct.interpolation import linear_at, map_index
@@ -20,6 +21,7 @@ _STEP = 0.1
 _TREE_DEPTH = 4
 # Doses are float32, so a voxel that is exactly at a criterion can come out a little beyond it.
 _ROUNDING = 1e-5
+_UNBOUNDED_GY = 1e30
 
 
 class SearchTree(NamedTuple):
@@ -78,11 +80,15 @@ def _span(index: float, reach: float, size: int) -> tuple[int, int]:
 
 
 @numba.njit(inline="always")
-def _steepest(dose: Array, k: float, j: float, i: float, reach: Array) -> tuple[float, ...]:
+def _steepest(
+    dose: Array, k: float, j: float, i: float, reach: Array, most_voxels: int
+) -> tuple[float, ...]:
     """Return the largest step between neighbours along each axis, within reach of a place."""
     k0, k1 = _span(k, reach[0], dose.shape[0])
     j0, j1 = _span(j, reach[1], dose.shape[1])
     i0, i1 = _span(i, reach[2], dose.shape[2])
+    if (k1 - k0) * (j1 - j0) * (i1 - i0) > most_voxels:  # Trying every point costs less.
+        return _UNBOUNDED_GY, _UNBOUNDED_GY, _UNBOUNDED_GY
     along_k = along_j = along_i = np.float32(0)
     for a in range(k0, k1 + 1):
         for b in range(j0, j1 + 1):
@@ -94,7 +100,7 @@ def _steepest(dose: Array, k: float, j: float, i: float, reach: Array) -> tuple[
     return float(along_k), float(along_j), float(along_i)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def search(
     evaluated: Array,
     flat_indices: Array,
@@ -124,7 +130,7 @@ def search(
         best = ((linear_at(evaluated, k, j, i) - doses_gy[n]) * per_gy) ** 2
         if best > done_squared:
             best = min(best, (limit + 2 * _ROUNDING) ** 2)
-            gk, gj, gi = _steepest(evaluated, k, j, i, reach)
+            gk, gj, gi = _steepest(evaluated, k, j, i, reach, len(centres))
             gk, gj, gi = gk * vk * per_gy, gj * vj * per_gy, gi * vi * per_gy
             node = 0
             while node < len(centres) and best > done_squared:

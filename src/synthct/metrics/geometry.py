@@ -12,6 +12,7 @@ from synthct.core.volume import Array, Volume, require_same_grid
 
 _TRUNK = (2, 3, 5, 6, *range(10, 15), *range(26, 52), 79, *range(92, 117))
 SCORED_REGIONS = {"AB": _TRUNK, "TH": _TRUNK, "HN": (15, 16, 17, *range(26, 51), 79, 90, 91)}
+_MOST_LABELS = 255
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,11 @@ def geometry_scores(
 def _whole_numbers(array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         labels = array.astype(np.uint16)
-    if not np.array_equal(labels, array):
+    if not np.array_equal(labels, array) or len(np.unique(labels[labels > 0])) > _MOST_LABELS:
         raise InputError(
-            "A label image holds values other than whole numbers from 0 to 65535. "
-            "Pass the segmentation, not the CT, and resample labels by nearest neighbour."
+            f"A label image holds over {_MOST_LABELS} labels, or values other than whole numbers "
+            "from 0 to 65535. Pass the segmentation, not the scan, and resample labels by nearest "
+            "neighbour."
         )
     return labels
 
