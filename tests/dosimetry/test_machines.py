@@ -10,7 +10,7 @@ from synthct.dosimetry.physics import AIR, BONE, WATER
 
 @pytest.mark.parametrize(
     ("distance_mm", "energy_mv", "fluence", "tesla"),
-    [(1000, 15, None, 0), (1000, 10, "FFF", 0), (900, 6, None, 0.35), (1435, 7, "FFF", 1.5)],
+    [(1005, 15, None, 0), (995, 10, "FFF", 0), (900, 6, None, 0.35), (1435, 7, "FFF", 1.5)],
 )
 def test_the_plan_chooses_the_machine(distance_mm, energy_mv, fluence, tesla):
     plan = plan_of(source_distance_mm=distance_mm, energy_mv=energy_mv, fluence=fluence)
@@ -25,7 +25,7 @@ def test_the_plan_chooses_the_machine(distance_mm, energy_mv, fluence, tesla):
     [
         ({"energy_mv": 18}, None, "18 MV"),
         ({"fluence": "SRS"}, None, "mode SRS"),
-        ({"source_distance_mm": 1050}, None, "1050 mm"),
+        ({"source_distance_mm": 1005.1}, None, "1005.1 mm"),
         ({"source_distance_mm": 1435}, None, "1435 mm"),
         ({"source_distance_mm": 900, "fluence": "FFF"}, "linac", "900 mm"),
         ({"machine_name": "Elekta Unity1"}, None, "Tried: mr-linac-1.5t"),
@@ -58,6 +58,9 @@ def test_a_site_can_write_its_own_machine(tmp_path):
     path.write_text(text.replace("[4, 0]", "[4000, 0]"))
     with pytest.raises(InputError, match=r"ours\.toml.*spectrum"):
         load_machine(path)
+    path.write_text(text.replace("[300, 300]", "[40, 40]"))
+    with pytest.raises(InputError, match=r"ours\.toml: largest_field_mm"):
+        load_machine(path)
     with pytest.raises(InputError, match=r"mr-linac-0\.35t, mr-linac-1\.5t"):
         load_machine("mr-linac")
 
@@ -72,9 +75,21 @@ def test_ct_numbers_become_density_and_material():
 
 
 @pytest.mark.parametrize(
-    "points", ["[[0, 1], [-1000, 0]]", "[[-1000, 1.2], [0, 1000]]", "[[0, 0], [1024, 1]]"]
+    "points",
+    [
+        "[[0, 1], [-1000, 0], [900, 1.5]]",
+        "[[-1000, 1.2], [0, 1000], [900, 1500]]",
+        "[[0, 0], [1024, 1]]",
+        "[[-1000, 0], [0, 1], [499, 1.3]]",
+    ],
 )
-def test_an_unsorted_or_mis_scaled_curve_is_refused(tmp_path, points):
+def test_an_unsorted_mis_scaled_or_short_curve_is_refused(tmp_path, points):
     (tmp_path / "curve.toml").write_text(f"points = {points}")
     with pytest.raises(InputError, match=r"curve\.toml: points"):
         load_density_curve(tmp_path / "curve.toml")
+
+
+def test_a_curve_that_reaches_bone_is_flat_beyond_its_end(tmp_path):
+    (tmp_path / "curve.toml").write_text("points = [[-1000, 0], [0, 1], [500, 1.3]]")
+    density = load_density_curve(tmp_path / "curve.toml").density(np.array([[250, 3000]]))
+    assert density[0] == pytest.approx([1.15, 1.3])

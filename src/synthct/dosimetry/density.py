@@ -18,6 +18,7 @@ AIR_DENSITY = 0.0012
 GAS_BELOW_DENSITY = 0.08
 _GENERIC_CURVE = Path(__file__).parent / "data" / "density.toml"
 _MAX_DENSITY = 23.0
+_LOWEST_LAST_HU = 500.0
 _DENSEST_SOFT_TISSUE = 1.08
 _CORTICAL_BONE = 1.85
 # Gas, lung, fat, other soft tissue and bone: where each begins, and the density that it is given.
@@ -25,7 +26,7 @@ _BULK_CLASSES = {0.0: AIR_DENSITY, GAS_BELOW_DENSITY: 0.26, 0.6: 0.93, 0.98: 1.0
 
 
 class DensityCurve(Settings):
-    """Pairs of HU and g/cm3."""
+    """Pairs of HU and g/cm3. Beyond its ends, the curve is flat."""
 
     points: Annotated[tuple[tuple[float, float], ...], pydantic.Field(min_length=2)]
 
@@ -39,6 +40,11 @@ class DensityCurve(Settings):
             raise ValueError(
                 f"points give {air:.3g} at -1000 HU, {water:.3g} at 0 HU and at most "
                 f"{density[-1]:.3g}. Write each as [HU, g/cm3], with water at 0 HU."
+            )
+        if hu[-1] < _LOWEST_LAST_HU:
+            raise ValueError(
+                f"points end at {hu[-1]:g} HU, so errors in bone would not show. Add a point at "
+                f"{_LOWEST_LAST_HU:g} HU or above."
             )
         return self
 

@@ -26,6 +26,8 @@ _QUANTILES = 4096
 Curve: TypeAlias = Annotated[
     tuple[tuple[NonNegativeFloat, NonNegativeFloat], ...], Field(min_length=2)
 ]
+# Sides typed in centimetres would silently cut every beam down.
+FieldSide: TypeAlias = Annotated[float, Field(ge=50, le=1000)]
 
 
 class Mode(Settings):
@@ -76,7 +78,7 @@ class Machine(Settings):
 
     Attributes:
         field_tesla: Along the IEC fixed Y axis, which points towards the gantry.
-        largest_field_mm: Along X and Y; it limits a beam that has no jaws.
+        largest_field_mm: Along X and Y; nothing passes beyond it.
         leaf_transmission: Of each layer of leaves. Jaws let nothing through.
         penumbra_sigma_mm: The Gaussian blur of the aperture at the isocentre.
         known_as: A plan that has one of these words in its machine's name runs on no other.
@@ -84,7 +86,7 @@ class Machine(Settings):
 
     source_distance_mm: float = Field(ge=300)
     field_tesla: float = Field(ge=-3, le=3)
-    largest_field_mm: tuple[PositiveFloat, PositiveFloat]
+    largest_field_mm: tuple[FieldSide, FieldSide]
     leaf_transmission: float = Field(ge=0, le=0.1)
     penumbra_sigma_mm: float = Field(ge=0, le=10)
     known_as: tuple[str, ...] = ()
