@@ -4,7 +4,7 @@
 # Empty, unless --build-context replaces it.
 FROM scratch AS model
 
-FROM python:3.12-slim
+FROM python:3.11-slim
 COPY pyproject.toml constraints.txt README.md LICENSE /opt/synthct/
 COPY src /opt/synthct/src
 RUN pip install --no-cache-dir --constraint /opt/synthct/constraints.txt /opt/synthct
