@@ -4,14 +4,16 @@ python run.py test [PYTEST OPTIONS]
 python run.py demo                     (or any other synthct command)
 """
 
+import os
+import shutil
+import signal
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
-PYTHON = ENVIRONMENT / ("Scripts" if sys.platform == "win32" else "bin") / "python"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
 def install(extras):
@@ -21,18 +23,33 @@ def install(extras):
     if stamp.exists() and stamp.stat().st_mtime > max(f.stat().st_mtime for f in requirements):
         return
     print("Installing synthct into .venv; this takes a few minutes.", file=sys.stderr)
-    venv.create(ENVIRONMENT, with_pip=True)
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "-c", "constraints.txt", "-e", f".{extras}"], cwd=ROOT, check=True)
+    try:
+        # Windows cannot replace the Python of an environment that is in use.
+        if not shutil.which("pip", path=PYTHON.parent):
+            subprocess.check_call([sys.executable, "-m", "venv", ENVIRONMENT])
+        subprocess.check_call([*pip, "-c", "constraints.txt", "-e", f".{extras}"], cwd=ROOT)
+    except subprocess.CalledProcessError:
+        sys.exit("The install failed; the cause is above. Put it right, and run this again.")
     stamp.touch()
 
 
+def run_module(*arguments, cwd=None):
+    # Python 3.11 on Windows misreads an editable install's path unless that is ASCII.
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
+    process = subprocess.Popen([PYTHON, "-m", *arguments], cwd=cwd, env=environment)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches it too; let it finish tidily.
+    return process.wait()
+
+
 def main(arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"synthct needs Python 3.11 or later, but this is {sys.version.split()[0]}.")
     if arguments[:1] == ["test"]:
         install("[dev]")
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        return run_module("pytest", *arguments[1:], cwd=ROOT)
     install("")
-    return subprocess.call([PYTHON, "-m", "synthct", *arguments])
+    return run_module("synthct", *arguments)
 
 
 if __name__ == "__main__":
