@@ -1,15 +1,20 @@
 """Compiled kernels behind `synthct.resample`. Indices are (slice, row, column)."""
 
 import math
+from typing import TypeAlias
 
 import numba
 import numpy as np
 
+from synthct.core.compiled import compiled
 from synthct.core.volume import Array
+
+_Cell: TypeAlias = tuple[np.uint64, np.uint64, float]
+_FAST = {"contract", "reassoc"}
 
 
 @numba.njit(inline="always")
-def _cell(index: float, size: int) -> tuple[np.uint64, np.uint64, float]:
+def _cell(index: float, size: int) -> _Cell:
     """Return the two neighbours of a fractional index, held inside the array, and its weight."""
     index = min(max(index, 0.0), size - 1.0)
     low = int(index)
@@ -18,28 +23,26 @@ def _cell(index: float, size: int) -> tuple[np.uint64, np.uint64, float]:
 
 
 @numba.njit(inline="always")
-def _in_plane(values: Array, k: np.uint64, j: float, i: float) -> float:
-    j0, j1, wj = _cell(j, values.shape[1])
-    i0, i1, wi = _cell(i, values.shape[2])
-    a = values[k, j0, i0] + wi * (values[k, j0, i1] - values[k, j0, i0])
-    b = values[k, j1, i0] + wi * (values[k, j1, i1] - values[k, j1, i0])
-    return float(a + wj * (b - a))
+def _in_plane(values: Array, k: np.uint64, rows: _Cell, columns: _Cell) -> float:
+    (j0, j1, wj), (i0, i1, wi) = rows, columns
+    a, b = np.float32(values[k, j0, i0]), np.float32(values[k, j1, i0])
+    a += wi * (np.float32(values[k, j0, i1]) - a)
+    b += wi * (np.float32(values[k, j1, i1]) - b)
+    return a + wj * (b - a)  # type: ignore[return-value]
+
+
+@numba.njit(inline="always")
+def _between(values: Array, slices: _Cell, rows: _Cell, columns: _Cell) -> float:
+    k0, k1, wk = slices
+    value = _in_plane(values, k0, rows, columns)
+    return value + wk * (_in_plane(values, k1, rows, columns) - value) if wk else value
 
 
 @numba.njit(inline="always")
 def linear_at(values: Array, k: float, j: float, i: float) -> float:
     """Interpolate trilinearly; the edge values hold beyond the array."""
-    k0, k1, wk = _cell(k, values.shape[0])
-    value = _in_plane(values, k0, j, i)
-    if wk:
-        value += wk * (_in_plane(values, k1, j, i) - value)
-    return float(value)
-
-
-@numba.njit(inline="always")
-def _nearest_at(values: Array, k: float, j: float, i: float) -> float:
     nk, nj, ni = values.shape
-    return float(values[_cell(k + 0.5, nk)[0], _cell(j + 0.5, nj)[0], _cell(i + 0.5, ni)[0]])
+    return _between(values, _cell(k, nk), _cell(j, nj), _cell(i, ni))
 
 
 @numba.njit(inline="always")
@@ -67,7 +70,7 @@ def map_index(matrix: Array, k: int, j: int, i: int) -> tuple[float, float, floa
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def vectors_at(vectors: Array, indices: Array) -> Array:
     """Interpolate a vector field at the fractional indices in each row of `indices`."""
     result = np.empty((len(indices), 3))
@@ -84,23 +87,29 @@ def _is_inside(values: Array, k: float, j: float, i: float) -> bool:
     return bool(-0.5 <= k <= nk - 0.5 and -0.5 <= j <= nj - 0.5 and -0.5 <= i <= ni - 0.5)
 
 
-@numba.njit(nogil=True, fastmath={"contract", "reassoc"})
-def _fill_plainly(
-    block: Array, first_slice: int, values: Array, index_map: Array, bounded: bool, outside: float
+@numba.njit(fastmath=_FAST)
+def _add_row(
+    row: Array, values: Array, at: Array, offset: Array, linear: bool, cells: Array, weights: Array
 ) -> None:
-    """The commonest case of `fill_slices`, in a loop that runs twice as fast."""
-    dk, dj, di = index_map[0, 2], index_map[1, 2], index_map[2, 2]
-    for plane in range(block.shape[0]):
-        for row in range(block.shape[1]):
-            k0, j0, i0 = map_index(index_map, first_slice + plane, row, 0)
-            for column in range(block.shape[2]):
-                k, j, i = k0 + dk * column, j0 + dj * column, i0 + di * column
-                value = linear_at(values, k, j, i)
-                beyond = bounded and not _is_inside(values, k, j, i)
-                block[plane, row, column] = outside if beyond else value
+    """Add the values at the indices `at + offset`. Finding all cells first lets it vectorise."""
+    for axis in range(3):
+        last, start = values.shape[axis] - 1, offset[axis] + (0.0 if linear else 0.5)
+        for n in range(len(row)):
+            index = min(max(at[axis, n] + start, 0.0), last)
+            low = np.int32(index)
+            cells[axis, 0, n], cells[axis, 1, n] = low, min(low + 1, last)
+            weights[axis, n] = index - low
+    for n in range(len(row)):
+        slices = cells[0, 0, n], cells[0, 1, n], weights[0, n]
+        rows = cells[1, 0, n], cells[1, 1, n], weights[1, n]
+        columns = cells[2, 0, n], cells[2, 1, n], weights[2, n]
+        if linear:
+            row[n] += _between(values, slices, rows, columns)
+        else:
+            row[n] += values[slices[0], rows[0], columns[0]]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@compiled(fastmath=_FAST)
 def fill_slices(
     block: Array,
     first_slice: int,
@@ -117,27 +126,25 @@ def fill_slices(
     `index_map` and `to_shifts` take target indices to those of `values` and of `shifts`, a field
     of further displacements in source voxels, which may be empty. `outside` NaN repeats the edge.
     """
-    bounded = not math.isnan(outside)
-    if linear and not shifts.size and len(offsets) == 1:
-        _fill_plainly(block, first_slice, values, index_map, bounded, outside)
-        return
-    share = 1.0 / len(offsets)
+    columns = block.shape[2]
+    at = np.empty((3, columns))
+    cells, weights = np.empty((3, 2, columns), np.uint32), np.empty((3, columns), np.float32)
+    block[:] = 0
     for plane in range(block.shape[0]):
         for row in range(block.shape[1]):
-            for column in range(block.shape[2]):
-                k, j, i = map_index(index_map, first_slice + plane, row, column)
-                if shifts.size:
-                    a, b, c = map_index(to_shifts, first_slice + plane, row, column)
-                    a, b, c = _vector_at(shifts, a, b, c)
-                    k, j, i = k + a, j + b, i + c
-                if bounded and not _is_inside(values, k, j, i):
-                    block[plane, row, column] = outside
-                elif linear:
-                    total = 0.0
-                    for n in range(len(offsets)):
-                        total += linear_at(
-                            values, k + offsets[n, 0], j + offsets[n, 1], i + offsets[n, 2]
-                        )
-                    block[plane, row, column] = total * share
-                else:
-                    block[plane, row, column] = _nearest_at(values, k, j, i)
+            start, line = map_index(index_map, first_slice + plane, row, 0), block[plane, row]
+            for axis in range(3):
+                first, step = start[axis], index_map[axis, 2]
+                for n in range(columns):
+                    at[axis, n] = first + step * np.int32(n)
+            for n in range(columns if shifts.size else 0):
+                k, j, i = map_index(to_shifts, first_slice + plane, row, n)
+                k, j, i = _vector_at(shifts, k, j, i)
+                at[0, n], at[1, n], at[2, n] = at[0, n] + k, at[1, n] + j, at[2, n] + i
+            for offset in offsets:
+                _add_row(line, values, at, offset, linear, cells, weights)
+            if len(offsets) > 1:
+                line /= len(offsets)
+            for n in range(0 if math.isnan(outside) else columns):
+                if not _is_inside(values, at[0, n], at[1, n], at[2, n]):
+                    line[n] = outside

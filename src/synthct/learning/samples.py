@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from synthct.core.recipe import Augmentation
 from synthct.core.volume import Array
-from synthct.learning.pairs import HU_PER_UNIT, LEARNED, SOURCE_STEP, Pair
+from synthct.learning.pairs import HU_PER_UNIT, LEARNED, SOURCE_STEP, UNUSED, Pair
+
+_NO_OFFSET, _NO_SHIFTS = np.zeros((1, 3)), np.empty((0, 0, 0, 3), np.float32)
 
 
 class Sample(NamedTuple):
@@ -46,13 +49,15 @@ def cut_sample(
     shift = random.uniform(-1, 1, 3) * augmentation.shift_voxels
     index_map[:3, 3] = np.add(centre, shift) - index_map[:3, :3] @ (np.array(shape) // 2)
 
-    source_shape = (shape[0] + 2 * extra_slices, *shape[1:])
-    source = np.stack(
-        [_cut(image, index_map, source_shape, -extra_slices) for image in pair.source]
-    )
-    ct_hu = _cut(pair.ct_hu, index_map, shape, 0)
-    weight = _cut(pair.use, index_map, shape, 0, label=True) >= LEARNED
-    return Sample(source * SOURCE_STEP, ct_hu[None] / HU_PER_UNIT, weight[None].astype(np.float32))
+    source = np.empty((len(pair.source), shape[0] + 2 * extra_slices, *shape[1:]), np.float32)
+    ct, use = np.empty((2, 1, *shape), np.float32)
+    for block, image in zip(source, pair.source, strict=True):
+        _fill(block, image, index_map, first_slice=-extra_slices)
+    _fill(ct[0], pair.ct_hu, index_map)
+    _fill(use[0], pair.use, index_map, label=True)
+    source *= SOURCE_STEP
+    ct /= HU_PER_UNIT
+    return Sample(source, ct, np.minimum(use, LEARNED, out=use))
 
 
 def _random_turn(augmentation: Augmentation, random: np.random.Generator) -> Array:
@@ -63,30 +68,18 @@ def _random_turn(augmentation: Augmentation, random: np.random.Generator) -> Arr
     side = -1.0 if augmentation.mirror and random.random() < 0.5 else 1.0
     matrix = np.diag([1.0, zoom, zoom * side])
     for angle, (a, b) in zip(angles, ((1, 2), (2, 0), (0, 1)), strict=True):
-        turn = np.eye(3)
-        turn[a, a] = turn[b, b] = np.cos(angle)
-        turn[a, b], turn[b, a] = -np.sin(angle), np.sin(angle)
-        matrix = turn @ matrix
+        if angle:
+            cos, sin = math.cos(angle), math.sin(angle)
+            matrix[[a, b]] = ((cos, -sin), (sin, cos)) @ matrix[[a, b]]
     return matrix
 
 
-def _cut(
-    image: Array, index_map: Array, shape: Sequence[int], first_slice: int, *, label: bool = False
-) -> Array:
+def _fill(
+    block: Array, image: Array, index_map: Array, *, first_slice: int = 0, label: bool = False
+) -> None:
     from synthct.interpolation import fill_slices  # numba is slow to load; prediction skips it.
 
-    block = np.empty(shape, np.float32)
-    no_shifts = np.empty((0, 0, 0, 3), np.float32)
-    outside = 0.0 if label else np.nan
+    outside = float(UNUSED) if label else np.nan
     fill_slices(
-        block,
-        first_slice,
-        image,
-        index_map,
-        np.zeros((1, 3)),
-        no_shifts,
-        index_map,
-        not label,
-        outside,
+        block, first_slice, image, index_map, _NO_OFFSET, _NO_SHIFTS, index_map, not label, outside
     )
-    return block
