@@ -37,7 +37,7 @@ class Model:
     @property
     def checksum(self) -> str:
         """Stands for the weights and for everything in the card."""
-        return checksum_of(self.card.model_dump(exclude_defaults=True))
+        return checksum_of(self.card.model_dump(exclude_unset=True))
 
     @functools.cached_property
     def method(self) -> Method[Any]:
@@ -76,7 +76,12 @@ def load_models(source: ModelSource) -> list[Model]:
     if not isinstance(source, str | os.PathLike):
         return [model for item in source for model in load_models(item)]
     cards = _cards_in(Path(source))
-    if not cards and str(source) in bundled_models():
+    if os.fspath(source) in bundled_models():
+        if cards:
+            raise InputError(
+                f"{source} is the name of both a bundled model and a folder here. Give the folder "
+                f"as {Path(source).absolute()}, or rename it to get the bundled one."
+            )
         cards = _cards_in(_BUNDLED / source)
     if not cards:
         raise InputError(

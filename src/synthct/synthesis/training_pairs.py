@@ -41,11 +41,12 @@ def training_pairs(
     progress: Progress,
 ) -> dict[str, Pair]:
     """Return each case's pair by name, writing into `cache` those that are not there yet."""
-    pairs = {}
+    # Another release may preprocess differently. A checkpoint knows its pairs by their keys alone.
+    pairs, cache = {}, cache / __version__
     cache.mkdir(parents=True, exist_ok=True)
     for number, case in enumerate(cases):
         progress("Preprocessing", number / len(cases), "")
-        key = checksum_of(case.key, recipe.preprocessing, recipe.preparation.masked, __version__)
+        key = checksum_of(case.key, recipe.preprocessing, recipe.preparation.masked)
         pairs[case.name] = Pair(cache / key[:24])
         with FileLock(cache / ".lock"):
             if not pairs[case.name].folder.exists():
