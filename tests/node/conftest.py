@@ -40,7 +40,6 @@ def copier(monkeypatch):
     model = Copier()
 
     def write_report(path, *arguments):
-        path.parent.mkdir(exist_ok=True)
         path.write_text("A report")
 
     monkeypatch.setattr("synthct.node.service.load_routes", model.routes)

@@ -27,6 +27,14 @@ def test_the_example_shows_the_defaults_and_its_commented_keys_are_real(cli, tmp
     assert settings.rules[0].model == (Path("t1-limbs"),)
 
 
+def test_the_example_is_written_to_a_new_file_only(cli, tmp_path):
+    path = tmp_path / "node.toml"
+    assert cli("serve", path, "--example").status == 0
+    assert path.read_text(encoding="utf-8") == cli("serve", "--example").out
+    path.write_text("# Mine")
+    assert (cli("serve", path, "--example").status, path.read_text()) == (2, "# Mine")
+
+
 def test_a_model_beside_the_configuration_is_found_from_anywhere(tmp_path):
     (tmp_path / "mine").mkdir()
     rule = {"name": "mr", "modality": "MR", "model": ["mine", "models/other"]}

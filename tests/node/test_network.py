@@ -13,7 +13,6 @@ from node_rig import archive, config_values, fetch, free_port, send, until, writ
 from pydicom import uid
 
 import synthct
-from synthct.core.errors import InputError
 from synthct.node.config import NodeSettings
 from synthct.node.receiver import is_admitted
 from synthct.node.sender import Sender
@@ -108,11 +107,6 @@ def test_only_listed_callers_get_in_and_they_hear_of_refusals(tmp_path, copier):
         series[0].PixelData = bytes(160)
         del series[1].SeriesInstanceUID
         assert send(series[:2], node.port, caller="MR1") == [0xC001, 0xA900]
-        with pytest.raises(InputError, match="Another node"):
-            synthct.serve(config)
-        (tmp_path / "other").mkdir()
-        with pytest.raises(InputError, match="Set another `port`"):
-            synthct.serve(write_config(tmp_path / "other", port=node.port))
     assert states(config) == ["queued"]
 
 

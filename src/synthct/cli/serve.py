@@ -32,7 +32,7 @@ def serve(
 
     Args:
         config: The node's TOML file.
-        example: Print a commented configuration to start from.
+        example: Write a commented configuration to start from; with no file named, print it.
         check: Try the configuration, its models and its destinations, and exit.
         jobs: List the jobs, and exit.
         release: Let this job's held sCT be sent, and exit.
@@ -43,12 +43,11 @@ def serve(
     if example + check + jobs + (release is not None) + (discard is not None) > 1:
         raise InputError("Give only one of --example, --check, --jobs, --release and --discard.")
     if example:
-        from synthct.node.config import EXAMPLE
-
-        text = EXAMPLE.read_text(encoding="utf-8")
-        show({"example": text}, lambda _: print(text, end=""), json=json)
+        _give_example(config, json=json)
     elif config is None:
-        raise InputError("Give a configuration file. `synthct serve --example` prints one.")
+        raise InputError(
+            "Give a configuration file. `synthct serve node.toml --example` writes one."
+        )
     elif check:
         checkup = node.check(config)
         show(checkup, _show_checkup, json=json)
@@ -64,17 +63,30 @@ def serve(
     return 0
 
 
+def _give_example(path: Path | None, *, json: bool) -> None:
+    from synthct.core.safe_write import write_text
+    from synthct.node.config import EXAMPLE
+
+    shown = text = EXAMPLE.read_text(encoding="utf-8")
+    if path:
+        if path.exists():
+            raise InputError(f"{path} already exists. Name a new file for the example.")
+        write_text(path, text, overwrite=False)
+        shown = f"Wrote {path}. Edit it, and then try it with --check.\n"
+    show({"example": text}, lambda _: print(shown, end=""), json=json)
+
+
 def _run(config: Path, *, json: bool) -> None:
     import logging
 
     from synthct.node.jobs import log
     from synthct.node.service import serve
 
-    # Only the node's own log is shown: the libraries' may quote headers.
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # A failed write would print the error that was being logged.
     with serve(config) as node, contextlib.suppress(KeyboardInterrupt):
         show(node, _show_node, json=json)
         sys.stdout.flush()

@@ -13,12 +13,12 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from synthct.core.scan import Identity
 from synthct.core.version import __version__
 from synthct.core.volume import Array
+from synthct.io.dicom.ct_header import MOST_COMMENT_CHARACTERS
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.identity import copy_identity, new_uid
 
 _SIDE, _MARGIN, _LINE_HEIGHT = 768, 24, 28
 _LINE_CHARACTERS = 66
-_MOST_COMMENT_CHARACTERS = 10_000
 
 
 def notice_picture(title: str, paragraphs: Sequence[str]) -> Array:
@@ -54,12 +54,12 @@ def write_capture(
     image.SeriesNumber, image.InstanceNumber = int(f"8{now:%H%M%S}"), 1
     image.SeriesDescription = description
     plain = " ".join(comment.split()).encode("ascii", "replace").decode()
-    image.ImageComments = plain[:_MOST_COMMENT_CHARACTERS]
+    image.ImageComments = plain[:MOST_COMMENT_CHARACTERS]
     image.Laterality = image.PatientOrientation = ""
     image.Manufacturer, image.StationName = equipment.manufacturer, equipment.station_name
     image.SoftwareVersions = f"synthct {__version__}"
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     image.set_pixel_data(np.ascontiguousarray(picture), "RGB", 8, generate_instance_uid=False)
-    folder.mkdir(parents=True)
+    folder.mkdir()
     image.save_as(folder / "picture.dcm", enforce_file_format=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,12 +9,11 @@ from functools import partial
 import filelock
 from pydicom import uid
 
-from synthct.core.errors import InputError
-from synthct.core.safe_write import require_free_file
+from synthct.core.errors import InputError, SynthctError
 from synthct.core.verdict import Check, Verdict, overall
 from synthct.node.config import Config, Destination, NodeSettings, Tls, node_settings
 from synthct.node.models import load_routes
-from synthct.node.network import tls_context
+from synthct.node.network import require_free_ports, tls_context
 from synthct.node.sender import DeliveryError, UnwantedError, associate
 from synthct.node.store import LOCK_NAME, QUEUE_NAME, Store, require_node_folder
 
@@ -44,7 +42,7 @@ def check(config: Config) -> Checkup:
     for name, trial in trials.items():
         try:
             checks.append(Check(name, "pass", trial()))
-        except (InputError, DeliveryError) as error:
+        except (SynthctError, DeliveryError, OSError) as error:
             checks.append(Check(name, "fail", str(error)))
     return Checkup(overall(checks), checks)
 
@@ -52,7 +50,6 @@ def check(config: Config) -> Checkup:
 def _folder(settings: NodeSettings) -> str:
     folder = settings.folder.absolute()
     require_node_folder(folder)
-    require_free_file(folder / QUEUE_NAME, overwrite=True)
     if (folder / QUEUE_NAME).exists():
         Store(folder).close()
     existing = next(place for place in (folder, *folder.parents) if place.exists())
@@ -65,13 +62,7 @@ def _folder(settings: NodeSettings) -> str:
 def _ports(settings: NodeSettings) -> str:
     if _is_running(settings):
         return "This node is running."
-    with contextlib.ExitStack() as sockets:
-        for host, port in ((settings.address, settings.port), ("127.0.0.1", settings.status_port)):
-            family = socket.AF_INET6 if ":" in str(host) else socket.AF_INET
-            try:
-                sockets.enter_context(socket.create_server((str(host), port), family=family))
-            except OSError as error:
-                raise InputError(f"{error.strerror}. Set another port or address.") from error
+    require_free_ports(settings)
     return f"Ports {settings.port} and {settings.status_port} are free."
 
 

@@ -1,8 +1,6 @@
 """Put received images on the disk, and say when their series is due."""
 
-import contextlib
 import shutil
-import sqlite3
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,20 +15,21 @@ from synthct.io.dicom.frames import read_frames
 from synthct.io.dicom.pixels import stored_planes
 from synthct.node.config import NodeSettings
 from synthct.node.jobs import Job, find_jobs, log, set_state, withdraw
-from synthct.node.store import Store, flush
+from synthct.node.store import QueueError, Store, flush
 
 OUT_OF_RESOURCES, MALFORMED, CONFLICT = 0xA700, 0xA900, 0xC001
+_UNWRITTEN = (OUT_OF_RESOURCES, "The node could not write to its disk")
 _OPEN, _ENDED = ("queued", "waiting"), ("superseded", "discarded")
 _OWNER = ("PatientID", "PatientName", "PatientBirthDate", "PatientPosition")
 _PLACE = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 
 
 class RefusalError(Exception):
-    """An image is not stored. The message goes to the sender, so it has 64 characters at most."""
+    """An image is not stored. The reason goes to the sender, so it has 64 characters at most."""
 
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status, self.reason = status, reason
 
 
 @dataclass(frozen=True)
@@ -42,26 +41,24 @@ class Intake:
 
     def accept(self, header: Dataset, content: bytes, *, caller: str) -> None:
         """Return once the image is on the disk and in the queue, or raise RefusalError."""
-        uid = text(header, "SOPInstanceUID")
-        if not uid or not text(header, "SeriesInstanceUID"):
+        uid, facts = text(header, "SOPInstanceUID"), _series_facts(header, caller)
+        if not uid or not facts["uid"]:
             raise RefusalError(MALFORMED, "The image has no instance UID or no series UID")
         try:
             with self.store.transaction():
-                series = self._series(header, caller)
+                series = self._series(facts)
                 is_new = self._keep(series, uid, content)
                 self._expect_more(series, is_new=is_new)
                 self.store.sql("DELETE FROM refusals WHERE series = ? AND uid = ?", series, uid)
-        except RefusalError as refusal:
-            self._record(header, caller, refusal)
-            raise
-        except (OSError, sqlite3.Error) as error:
-            unwritten = RefusalError(OUT_OF_RESOURCES, "The node could not write to its disk")
-            self._record(header, caller, unwritten)
-            raise unwritten from error
+        except (RefusalError, OSError, QueueError) as error:
+            status, reason = error.args if isinstance(error, RefusalError) else _UNWRITTEN
+            self.store.eventually(lambda: self._record_refusal(facts, uid, status, reason))
+            raise RefusalError(status, reason) from error
 
     def end_transfer(self, series_uids: Iterable[str], *, released: bool) -> None:
         """Note that the association that brought these series was released, or else broke off."""
-        with self.store.transaction():
+
+        def note() -> None:
             for uid in series_uids:
                 for job in find_jobs(self.store, "series_uid = ? AND state = 'queued'", uid):
                     self.store.sql(
@@ -69,6 +66,8 @@ class Intake:
                         *(not released, released, job.series),
                     )
                     self._schedule(job.id, job.series)
+
+        self.store.eventually(note)
 
     def resume(self) -> None:
         """After a start, give senders time to go on with the series that they had begun."""
@@ -78,26 +77,17 @@ class Intake:
                 split = self.store.sql("SELECT transfers > 1 FROM series WHERE id = ?", job.series)
                 self._schedule(job.id, job.series, patiently=split[0][0], not_before=job.due)
 
-    def _series(self, header: Dataset, caller: str) -> int:
-        uid = text(header, "SeriesInstanceUID")
-        if rows := self.store.sql("SELECT id FROM series WHERE uid = ?", uid):
+    def _series(self, facts: dict[str, str]) -> int:
+        if rows := self.store.sql("SELECT id FROM series WHERE uid = ?", facts["uid"]):
             return int(rows[0]["id"])
-        series = self.store.insert(
-            "series",
-            uid=uid,
-            caller=caller,
-            modality=text(header, "Modality"),
-            description=text(header, "SeriesDescription"),
-            patient_id=text(header, "PatientID"),
-            birth_date=text(header, "PatientBirthDate"),
-        )
+        series = self.store.insert("series", **facts)
         self.store.insert("jobs", series=series, due=time.time(), changed=time.time())
         return series
 
     def _keep(self, series: int, uid: str, content: bytes) -> bool:
         """Store an image unless it is here already, and say whether it is new."""
         if rows := self.store.sql("SELECT series, id FROM instances WHERE uid = ?", uid):
-            if not _is_same_image(self.store.instance_path(*rows[0]), content, self.store.folder):
+            if not _is_same_image(self.store.instance_path(*rows[0]), content):
                 raise RefusalError(CONFLICT, "The node holds another image with this instance UID")
             return False
         spare = shutil.disk_usage(self.store.folder).free - len(content)
@@ -112,17 +102,13 @@ class Intake:
         flush(path, path.parent)
         return True
 
-    def _record(self, header: Dataset, caller: str, refusal: RefusalError) -> None:
-        with contextlib.suppress(sqlite3.Error), self.store.transaction():
-            series = self._series(header, caller)
-            is_open = self._latest(series).state in _OPEN
-            if is_open or refusal.status != CONFLICT:
-                self.store.sql(
-                    "INSERT OR REPLACE INTO refusals VALUES (?, ?, ?)",
-                    *(series, text(header, "SOPInstanceUID"), str(refusal)),
-                )
-            if is_open:
-                self._expect_more(series, is_new=False)
+    def _record_refusal(self, facts: dict[str, str], uid: str, status: int, reason: str) -> None:
+        """A late slice shows that an sCT is short, whether or not it could be stored."""
+        series = self._series(facts)
+        is_new = not self.store.sql("SELECT 1 FROM instances WHERE uid = ?", uid)
+        if is_new or (status == CONFLICT and self._latest(series).state in _OPEN):
+            self.store.sql("INSERT OR REPLACE INTO refusals VALUES (?, ?, ?)", series, uid, reason)
+            self._expect_more(series, is_new=is_new)
 
     def _latest(self, series: int) -> Job:
         return find_jobs(self.store, "series = ? ORDER BY id DESC LIMIT 1", series)[0]
@@ -175,11 +161,22 @@ def transfer_doubts(store: Store, series: int) -> list[str]:
     return doubts
 
 
-def _is_same_image(path: Path, content: bytes, scratch: Path) -> bool:
+def _series_facts(header: Dataset, caller: str) -> dict[str, str]:
+    return {
+        "uid": text(header, "SeriesInstanceUID"),
+        "caller": caller,
+        "modality": text(header, "Modality"),
+        "description": text(header, "SeriesDescription"),
+        "patient_id": text(header, "PatientID"),
+        "birth_date": text(header, "PatientBirthDate"),
+    }
+
+
+def _is_same_image(path: Path, content: bytes) -> bool:
     """An archive may send an image again in another transfer syntax, or with tags of its own."""
     if path.read_bytes() == content:
         return True
-    offered = scratch / "offered.dcm"
+    offered = path.with_name("offered.dcm")
     try:
         offered.write_bytes(content)
         (facts, planes), (other_facts, other_planes) = _meaning(path), _meaning(offered)

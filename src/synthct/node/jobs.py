@@ -2,11 +2,12 @@
 
 import logging
 import time
+import traceback
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from synthct.core.verdict import Verdict
-from synthct.node.store import Store
+from synthct.node.store import QueueError, Store
 
 State: TypeAlias = Literal[
     "queued",
@@ -108,6 +109,15 @@ def wake_waiting(store: Store, patient_id: str) -> None:
         time.time(),
         patient_id,
     )
+
+
+def log_fault(error: Exception) -> None:
+    """Log where an error arose, without its message, which may quote a header."""
+    if isinstance(error, QueueError):
+        log.error("%s", error)
+    else:
+        places = "".join(traceback.format_tb(error.__traceback__))
+        log.error("%s at\n%s", type(error).__name__, places.rstrip())
 
 
 def back_off(first_seconds: float, failures: int) -> float:

@@ -1,5 +1,7 @@
 """What the receiving and the sending side share: the application entity, sockets and TLS."""
 
+import contextlib
+import logging
 import socket
 import ssl
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 from pynetdicom import AE, evt
 
 from synthct.core.errors import InputError
-from synthct.node.config import Tls
+from synthct.node.config import NodeSettings, Tls
 
 TIMEOUT_SECONDS = 60
 _CONNECT_SECONDS = 10
@@ -20,6 +22,29 @@ def application_entity(title: str) -> AE:
     entity.connection_timeout = _CONNECT_SECONDS
     entity.dimse_timeout = entity.network_timeout = TIMEOUT_SECONDS
     return entity
+
+
+def require_free_ports(settings: NodeSettings) -> None:
+    """Both servers set SO_REUSEADDR, with which Windows would let them share a port in use."""
+    wanted = {"port": str(settings.address), "status_port": "127.0.0.1"}
+    with contextlib.ExitStack() as sockets:
+        for key, host in wanted.items():
+            port, family = (
+                getattr(settings, key),
+                socket.AF_INET6 if ":" in host else socket.AF_INET,
+            )
+            try:
+                sockets.enter_context(socket.create_server((host, port), family=family))
+            except OSError as error:
+                raise InputError(
+                    f"Port {port} cannot be opened: {error.strerror}. Set another `{key}`."
+                ) from error
+
+
+def detach_library_logs() -> None:
+    """They quote headers, so they are kept from the handlers of the program as a whole."""
+    for name in ("pydicom", "pynetdicom"):
+        logging.getLogger(name).propagate = False
 
 
 def tune_socket(event: evt.Event) -> None:

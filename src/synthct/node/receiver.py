@@ -14,8 +14,8 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from synthct.io.dicom.files import text
 from synthct.io.dicom.survey import IMAGE_CLASSES
 from synthct.node.config import NodeSettings
-from synthct.node.intake import MALFORMED, Intake, RefusalError
-from synthct.node.jobs import log
+from synthct.node.intake import MALFORMED, OUT_OF_RESOURCES, Intake, RefusalError
+from synthct.node.jobs import log, log_fault
 from synthct.node.network import application_entity, tls_context, tune_socket
 
 # In order of preference, so that no sender compresses, least of all lossily, on our account.
@@ -42,6 +42,7 @@ class Receiver:
     def __init__(self, settings: NodeSettings, intake: Intake) -> None:
         self._settings, self._intake = settings, intake
         self._series_uids = weakref.WeakKeyDictionary[Association, set[str]]()
+        self._spoilt = weakref.WeakSet[Association]()
         entity = application_entity(settings.ae_title)
         entity.require_called_aet = True
         entity.maximum_associations = _MOST_ASSOCIATIONS
@@ -87,15 +88,24 @@ class Receiver:
             header = _header(event)
             self._series_uids.setdefault(event.assoc, set()).add(text(header, "SeriesInstanceUID"))
             self._intake.accept(header, event.encoded_dataset(), caller=caller)
+            return answer
         except RefusalError as refusal:
-            answer.Status, answer.ErrorComment = refusal.status, str(refusal)
-            log.warning("Refused an image from %r: %s", caller, refusal)
+            answer.Status, answer.ErrorComment = refusal.status, refusal.reason
+            if refusal.status == MALFORMED:
+                self._spoilt.add(event.assoc)
+        except Exception as error:  # Such as a lack of memory. pynetdicom would log its message.
+            log_fault(error)
+            answer.Status, answer.ErrorComment = OUT_OF_RESOURCES, "The node has a fault"
+            self._spoilt.add(event.assoc)
+        log.warning("Refused an image from %r: %s", caller, answer.ErrorComment)
         return answer
 
     def _end_transfer(self, event: Any) -> None:
         """This runs before a release is answered, so a sender that saw one can rely on it."""
         if series_uids := self._series_uids.pop(event.assoc, None):
-            self._intake.end_transfer(series_uids, released=isinstance(event.primitive, A_RELEASE))
+            # An image that the queue knows nothing of may belong to any of these series.
+            released = isinstance(event.primitive, A_RELEASE) and event.assoc not in self._spoilt
+            self._intake.end_transfer(series_uids, released=released)
 
 
 def is_admitted(settings: NodeSettings, ae_title: str, address: str) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from pydicom import uid
 from pynetdicom import evt
@@ -77,30 +78,30 @@ class Sender:
 
     def send_next(self) -> bool:
         """Try the delivery that is due first, and say whether there was one."""
-        due = find_deliveries(
-            self.store,
-            # A summary follows its sCT, and so shows that the series is whole.
-            "destination = ? AND due <= ? AND NOT EXISTS (SELECT 1 FROM outbox AS earlier"
-            " WHERE earlier.job = outbox.job AND earlier.destination = outbox.destination"
-            " AND earlier.id < outbox.id) ORDER BY due, id LIMIT 1",
-            *(self.destination.name, time.time()),
-        )
+        with self.store.transaction():  # It brings the queue up to date, so nothing goes twice.
+            due = find_deliveries(
+                self.store,
+                # A summary follows its sCT, and so shows that the series is whole.
+                "destination = ? AND due <= ? AND NOT EXISTS (SELECT 1 FROM outbox AS earlier"
+                " WHERE earlier.job = outbox.job AND earlier.destination = outbox.destination"
+                " AND earlier.id < outbox.id) ORDER BY due, id LIMIT 1",
+                *(self.destination.name, time.time()),
+            )
         for delivery in due:
             try:
                 self._send(delivery)
             except Exception as error:  # Whatever it was, the rest of the outbox must go on.
                 self._put_off(delivery, error)
             else:
-                self._tick_off(delivery)
+                self.store.eventually(partial(self._tick_off, delivery))
         return bool(due)
 
     def _send(self, delivery: Delivery) -> None:
-        folder = self.store.result_folder(delivery.job) / delivery.content
-        paths = sorted(folder.iterdir())
+        paths = self.store.result_paths(delivery.job, delivery.content)
         if len(paths) != delivery.images:
             raise DeliveryError(
-                f"{folder} has {len(paths)} files, not {delivery.images}. Discard the job, and "
-                "send its series again."
+                f"Its {delivery.content} folder has {len(paths)} files, not {delivery.images}. "
+                "Discard the job, and send its series again."
             )
         is_ct = delivery.content == "sct"
         sop_class = uid.CTImageStorage if is_ct else uid.SecondaryCaptureImageStorage
@@ -123,11 +124,10 @@ class Sender:
         log.warning("Job %d: not delivered to %s: %s", delivery.job, delivery.destination, cause)
 
     def _tick_off(self, delivery: Delivery) -> None:
-        with self.store.transaction():
-            self.store.sql("DELETE FROM outbox WHERE id = ?", delivery.id)
-            left = find_deliveries(self.store, "job = ?", delivery.job)
-            if not left and state_of(self.store, delivery.job) == "sending":
-                set_state(self.store, delivery.job, "sent")
+        self.store.sql("DELETE FROM outbox WHERE id = ?", delivery.id)
+        left = find_deliveries(self.store, "job = ?", delivery.job)
+        if not left and state_of(self.store, delivery.job) == "sending":
+            set_state(self.store, delivery.job, "sent")
 
 
 def _require_stored(status: int | None) -> None:

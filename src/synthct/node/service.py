@@ -14,14 +14,15 @@ from synthct.core.errors import InputError
 from synthct.core.results import NOT_IN_JSON
 from synthct.node.config import Config, NodeSettings, node_settings
 from synthct.node.intake import Intake
+from synthct.node.jobs import log_fault
 from synthct.node.models import load_routes
-from synthct.node.network import tls_context
+from synthct.node.network import detach_library_logs, require_free_ports, tls_context
 from synthct.node.receiver import Receiver
 from synthct.node.retention import remove_expired
 from synthct.node.sender import Sender
 from synthct.node.status_page import StatusPage
-from synthct.node.store import LOCK_NAME, Store
-from synthct.node.worker import Worker, log_fault
+from synthct.node.store import LOCK_NAME, Store, make_node_folder
+from synthct.node.worker import Worker
 
 _POLL_SECONDS = 0.2
 _SWEEP_SECONDS = 600.0
@@ -57,7 +58,8 @@ class Node:
 def serve(config: Config) -> Node:
     """Start a DICOM node in background threads, and return once it listens.
 
-    It logs to the `synthct.node` logger. Ending the process at any moment loses nothing.
+    It logs to the `synthct.node` logger. Those of pydicom and pynetdicom, which quote headers,
+    no longer reach the root logger. Ending the process at any moment loses nothing.
 
     Args:
         config: A TOML file like the one that `synthct serve --example` prints, or its settings.
@@ -66,17 +68,17 @@ def serve(config: Config) -> Node:
     if settings.tls:
         tls_context(settings.tls, server=False)
     routes = load_routes(settings)
+    detach_library_logs()
     with contextlib.ExitStack() as parts:
-        store = parts.enter_context(contextlib.closing(Store(settings.folder)))
         parts.enter_context(_sole_owner(settings))
+        require_free_ports(settings)
+        store = parts.enter_context(contextlib.closing(Store(settings.folder)))
         intake = Intake(store, settings)
         intake.resume()
         _resume_outbox(store, settings)
         threads = parts.enter_context(contextlib.ExitStack())
-        with _naming_port(settings.status_port, key="status_port"):
-            page = parts.enter_context(contextlib.closing(StatusPage(store, settings)))
-        with _naming_port(f"{settings.port} of {settings.address}", key="port"):
-            receiver = parts.enter_context(contextlib.closing(Receiver(settings, intake)))
+        page = parts.enter_context(contextlib.closing(StatusPage(store, settings)))
+        receiver = parts.enter_context(contextlib.closing(Receiver(settings, intake)))
         steps = [Sender(store, settings, each).send_next for each in settings.destinations]
         for step in (*steps, Worker(store, settings, routes).work_next):
             threads.enter_context(_repeating(step, _POLL_SECONDS))
@@ -87,28 +89,13 @@ def serve(config: Config) -> Node:
         )
 
 
-@contextlib.contextmanager
-def _sole_owner(settings: NodeSettings) -> Iterator[None]:
-    lock = filelock.FileLock(settings.folder / LOCK_NAME, timeout=0, thread_local=False)
+def _sole_owner(settings: NodeSettings) -> filelock.AcquireReturnProxy:
+    make_node_folder(settings.folder)
     try:
-        lock.acquire()
+        return filelock.FileLock(settings.folder / LOCK_NAME, thread_local=False).acquire(timeout=0)
     except filelock.Timeout as error:
         raise InputError(
             f"Another node is using {settings.folder}. Stop it, or set another `folder`."
-        ) from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextlib.contextmanager
-def _naming_port(port: object, *, key: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Port {port} cannot be opened: {error.strerror}. Set another `{key}`."
         ) from error
 
 

@@ -4,54 +4,74 @@ import contextlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from synthct.core.errors import InputError
+from synthct.core.errors import InputError, SynthctError
+from synthct.core.safe_write import require_free_file
 from synthct.core.stored import require_known_format
 
 QUEUE_FORMAT = 1
 QUEUE_NAME = "queue.sqlite"
 LOCK_NAME = "node.lock"
 _SCHEMA = Path(__file__).with_name("schema.sql")
+_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
+
+
+class QueueError(SynthctError):
+    """The queue cannot be used for now, as on a full disk."""
 
 
 class Store:
     """Shared by all threads. Another process may have the same folder open."""
 
     def __init__(self, folder: Path) -> None:
-        require_node_folder(folder)
+        make_node_folder(folder)
         self.folder, self.received, self.results = folder, folder / "received", folder / "results"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = threading.RLock()
-        path = folder / QUEUE_NAME
-        self._database = sqlite3.connect(
-            path, timeout=60, isolation_level=None, check_same_thread=False
-        )
+        self._path, self._lock = folder / QUEUE_NAME, threading.RLock()
+        self._owed: list[Callable[[], None]] = []
+        if not self._path.exists():
+            self._path.touch(mode=0o600)  # A folder that was there may be open to all.
+        with self._access():
+            self._database = sqlite3.connect(
+                self._path, timeout=60, isolation_level=None, check_same_thread=False
+            )
         self._database.row_factory = sqlite3.Row
         try:
-            self._prepare(path)
+            self._prepare()
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self, path: Path) -> None:
-        try:
-            version = self.sql("PRAGMA user_version")[0][0]
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-        require_known_format(version, newest=QUEUE_FORMAT, name=path)
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    def _prepare(self) -> None:
+        version = self.sql("PRAGMA user_version")[0][0]
+        require_known_format(version, newest=QUEUE_FORMAT, name=self._path)
+        for pragma in _PRAGMAS:
             self.sql(f"PRAGMA {pragma}")
         if not version:
             schema = _SCHEMA.read_text(encoding="utf-8")
-            self._database.executescript(
-                f"BEGIN; {schema} PRAGMA user_version = {QUEUE_FORMAT}; COMMIT;"
-            )
+            with self._access():
+                self._database.executescript(
+                    f"BEGIN; {schema} PRAGMA user_version = {QUEUE_FORMAT}; COMMIT;"
+                )
         for folder in (self.received, self.results):
             folder.mkdir(mode=0o700, exist_ok=True)
         flush(self.folder)
+
+    @contextlib.contextmanager
+    def _access(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.OperationalError as error:
+                raise QueueError(
+                    f"{self._path} cannot be used: {error}. Check the free space and your rights."
+                ) from error
+            except sqlite3.DatabaseError as error:
+                raise InputError(
+                    f"{self._path} is damaged ({error}). Restore it from a copy."
+                ) from error
 
     def close(self) -> None:
         with self._lock:
@@ -59,7 +79,7 @@ class Store:
 
     def sql(self, statement: str, *values: Any) -> list[sqlite3.Row]:
         """Run one statement, and return its rows."""
-        with self._lock:
+        with self._access():
             return self._database.execute(statement, values).fetchall()
 
     def insert(self, table: str, **values: Any) -> int:
@@ -79,9 +99,22 @@ class Store:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """Shut out other writers. Afterwards all changes are on the disk, or none."""
-        with self._lock, self._database:
-            self.sql("BEGIN IMMEDIATE")
-            yield
+        with self._access():
+            with self._database:
+                self.sql("BEGIN IMMEDIATE")
+                for change in self._owed:
+                    change()
+                yield
+            self._owed.clear()
+
+    def eventually(self, change: Callable[[], None]) -> None:
+        """Make a change now or, if the queue cannot be written, before any later transaction."""
+        with self._lock:
+            try:
+                with self.transaction():
+                    change()
+            except QueueError:
+                self._owed.append(change)
 
     def instance_path(self, series: int, instance: int) -> Path:
         """Only the queue's own numbers name files, never a UID."""
@@ -95,15 +128,25 @@ class Store:
     def result_folder(self, job: int) -> Path:
         return self.results / str(job)
 
+    def result_paths(self, job: int, content: str) -> list[Path]:
+        """Return the images of a result, without what a file manager may have left among them."""
+        return sorted((self.result_folder(job) / content).glob("*.dcm"))
+
 
 def require_node_folder(folder: Path) -> None:
-    """Refuse a folder of other files, since the node deletes from its own."""
+    """Refuse a folder that cannot be written, or holds other files: the node deletes in it."""
     if folder.exists() and not (folder / QUEUE_NAME).is_file():
         ours = (LOCK_NAME, "lost+found")
         if folder.is_file() or any(entry.name not in ours for entry in folder.iterdir()):
             raise InputError(
                 f"{folder} is not a node's folder. Set `folder` to a new or empty one."
             )
+    require_free_file(folder / QUEUE_NAME, overwrite=True)
+
+
+def make_node_folder(folder: Path) -> None:
+    require_node_folder(folder)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def flush(*paths: Path) -> None:

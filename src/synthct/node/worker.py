@@ -7,7 +7,6 @@ again afterwards. So a stop at any point repeats work, but never gives a second 
 import os
 import shutil
 import time
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +25,7 @@ from synthct.node.jobs import (
     Job,
     back_off,
     find_jobs,
-    log,
+    log_fault,
     set_state,
     state_of,
     wake_waiting,
@@ -53,12 +52,14 @@ class Worker:
         job = self._claim()
         if job:
             folder = self.store.result_folder(job.id)
-            shutil.rmtree(folder, ignore_errors=True)
             try:
-                match, outcome = self._attempt(job, folder)
                 if folder.exists():
-                    flush(*folder.rglob("*"), folder, self.store.results)
+                    shutil.rmtree(folder)
+                folder.mkdir()
+                match, outcome = self._attempt(job, folder)
+                flush(*folder.rglob("*"), folder, self.store.results)
             except (OSError, SynthctError) as error:  # Such as a full disk, which may pass.
+                shutil.rmtree(folder, ignore_errors=True)
                 match, outcome = None, Outcome("queued", f"It will be tried again: {error}")
             self._settle(job, match if isinstance(match, Rule) else None, outcome)
         return bool(job)
@@ -156,24 +157,15 @@ class Worker:
 
     def _post(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
         """Fill the outbox. Only these two states ever put an sCT there."""
-        now, folder = time.time(), self.store.result_folder(job.id)
+        now = time.time()
         dues: dict[str, float | None] = {}
-        if outcome.state in _NOTICES and (folder / "notice").exists():
+        if outcome.state in _NOTICES and self.store.result_paths(job.id, "notice"):
             dues["notice"] = now
         if outcome.state in ("sending", "held"):
             dues["sct"] = dues["summary"] = now if outcome.state == "sending" else None
         for content, due in dues.items():
-            row = {
-                "job": job.id,
-                "content": content,
-                "images": len([*(folder / content).iterdir()]),
-            }
+            images = len(self.store.result_paths(job.id, content))
+            row = {"job": job.id, "content": content, "images": images}
             for destination in self.settings.destinations_of(rule):
                 if content == "sct" or destination.pictures:
                     self.store.insert("outbox", **row, destination=destination.name, due=due)
-
-
-def log_fault(error: Exception) -> None:
-    """Log where an error arose, without its message, which may quote a header."""
-    places = "".join(traceback.format_tb(error.__traceback__))
-    log.error("%s at\n%s", type(error).__name__, places.rstrip())
