@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
+from synthct.core.compiled import compiled
 from synthct.core.grid import Floats
 from synthct.core.parallel import spans, thread_map
 from synthct.core.volume import Array
@@ -17,7 +18,7 @@ from synthct.core.volume import Array
 SOURCE_MM = 1000.0
 _STEPS_PER_SEGMENT = 6
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_compiled = compiled(fastmath=True, error_model="numpy")
 
 
 @dataclass(frozen=True, eq=False)

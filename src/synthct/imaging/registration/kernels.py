@@ -5,12 +5,13 @@ import math
 import numba
 import numpy as np
 
+from synthct.core.compiled import compiled
 from synthct.core.volume import Array
 
 BINS = 28
 SEARCH_BINS = 10
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_compiled = compiled(fastmath=True, error_model="numpy")
 
 
 @numba.njit(inline="always")
