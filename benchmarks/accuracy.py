@@ -16,6 +16,8 @@ from synthct.io.cases import find_cases
 from synthct.io.images import read_mask, read_volume
 from synthct.resample import resample
 
+HEADER = "| | MAE (HU) | Bone MAE (HU) | Bone Dice | Edges |\n|---|---|---|---|---|"
+
 
 def main(
     *,
@@ -31,15 +33,10 @@ def main(
         variants: Also score flow steps, mirror averaging, and scans that are less clean.
     """
     if model is None:
-        folder, changes = (
-            WORK / "accuracy" / registration,
-            {"preparation.registration": registration},
-        )
-        synthct.prepare(public_data("ibsi-sts"), folder / "prepared", changes=changes)
-        model = folder / "model"
-        trained = synthct.train(folder / "prepared", model, minutes=minutes, overwrite=True).models[
-            0
-        ]
+        prepared, model = (WORK / "accuracy" / registration / n for n in ("prepared", "model"))
+        changes = {"preparation.registration": registration}
+        synthct.prepare(public_data("ibsi-sts"), prepared, changes=changes)
+        (trained,) = synthct.train(prepared, model, minutes=minutes, overwrite=True).models
         print(f"{machine()}: {trained.effort}")
         print(f"Waiting for data: {trained.curve[-1].data_share:.0%} of the time")
     runs = {"As it is": (as_it_is, {})}
@@ -53,13 +50,18 @@ def main(
             "5 mm slices": (thick, {}),
             "Slices tilted by 15 degrees": (tilted, {}),
         }
-    models, cases = synthct.load_models(model), find_cases(public_data("sts-validation"))
-    print("| | MAE (HU) | Bone MAE (HU) | Bone Dice | Edges / CT's |\n|---|---|---|---|---|")
+    models = synthct.load_models(model)
+    print(HEADER)
     for name, (change, options) in runs.items():
-        mae, bone_mae, dice, edges = np.mean(
-            [score(c, models, change, options) for c in cases], axis=0
-        )
-        print(f"| {name} | {mae:.1f} | {bone_mae:.0f} | {dice:.3f} | {edges:.2f} |", flush=True)
+        print(row(name, models, change, **options), flush=True)
+
+
+def row(name, models, change=None, **options):
+    """Return the mean scores over the cases, each MR changed first, as a row under `HEADER`."""
+    cases = find_cases(public_data("sts-validation"))
+    scores = [score(case, models, change or as_it_is, options) for case in cases]
+    mae, bone_mae, dice, edges = np.mean(scores, axis=0)
+    return f"| {name} | {mae:.1f} | {bone_mae:.0f} | {dice:.3f} | {edges:.2f} |"
 
 
 def score(case, models, change, options):

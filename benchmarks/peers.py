@@ -1,8 +1,9 @@
-"""The two leaders' networks with random weights, which measure speed and never accuracy.
+"""The two leaders' networks, with random weights, and how long they take.
 
 They are installed, without dependencies of their own on torch, into benchmarks/work/peers.
 """
 
+import functools
 import math
 import subprocess
 import sys
@@ -31,24 +32,22 @@ def install():
     warnings.filterwarnings("ignore", module="konfai")
 
 
-def impact_synth_seconds(shape, hardware):
-    """Time one IMPACT-Synth network on every slice, each a five-channel 512 x 512 tile."""
+def impact_synth_network():
     from konfai.models.python.segmentation.unetplusplus import UNetPlusPlus
 
     network = UNetPlusPlus(dim=2, in_channels=5, classes=1, encoder_name="resnet34")
     assert sum(weights.numel() for weights in network.parameters()) == 26_084_881
-
-    def forward(tiles):
-        for _, output in network.named_forward(tiles):  # noqa: B007
-            pass
-        return output.tanh()
-
-    batch = 11 if hardware.device.type == "cuda" else 1
-    return _seconds(network, forward, (batch, 5, 512, 512), shape[0] / batch, hardware)
+    return network
 
 
-def nnsyn_seconds(shape, hardware):
-    """Time one nnsyn network on tiles that overlap by half. On a CPU, two stand for them all."""
+def impact_synth_forward(network, tiles):
+    """Calling that network computes nothing: its layers run as they are iterated."""
+    for _, output in network.named_forward(tiles):  # noqa: B007
+        pass
+    return output.tanh()
+
+
+def nnsyn_network():
     from dynamic_network_architectures.architectures.unet import ResidualEncoderUNet
 
     network = ResidualEncoderUNet(
@@ -69,6 +68,19 @@ def nnsyn_seconds(shape, hardware):
         deep_supervision=False,
     )
     assert sum(weights.numel() for weights in network.parameters()) == 101_856_869
+    return network
+
+
+def impact_synth_seconds(shape, hardware):
+    """Time one IMPACT-Synth network on every slice, each a five-channel 512 x 512 tile."""
+    network, batch = impact_synth_network(), 11 if hardware.device.type == "cuda" else 1
+    forward = functools.partial(impact_synth_forward, network)
+    return _seconds(network, forward, (batch, 5, 512, 512), shape[0] / batch, hardware)
+
+
+def nnsyn_seconds(shape, hardware):
+    """Time one nnsyn network on tiles that overlap by half. On a CPU, two stand for them all."""
+    network = nnsyn_network()
     sides = zip(shape, NNSYN_TILE, strict=True)
     tiles = math.prod(math.ceil((size - tile) / (tile / 2)) + 1 for size, tile in sides)
     run = tiles if hardware.device.type == "cuda" else 2
