@@ -7,6 +7,7 @@ from typing import Any
 
 from synthct.core.results import plain
 from synthct.core.verdict import Check, Status
+from synthct.metrics.statistics import Summary
 
 WORST_FIRST: tuple[Status, ...] = ("fail", "review", "not checked", "pass")
 
@@ -99,6 +100,16 @@ def not_checked(checks: Sequence[Check]) -> list[str]:
 def number(value: float | None, form: str) -> str | None:
     """Format a figure; None where there is none."""
     return None if value is None or math.isnan(value) else format(value, form)
+
+
+def summary_table(summaries: Mapping[tuple[str, str], Summary]) -> Table:
+    """List a cohort's figures, which are keyed by heading and format."""
+    rows = []
+    for (heading, form), s in summaries.items():
+        spread = number(s.sd, form.lstrip("+"))
+        order = (number(value, form) for value in (s.minimum, s.median, s.maximum))
+        rows.append((heading, s.count, number(s.mean, form), spread, *order))
+    return Table(("Figure", "Cases", "Mean", "SD", "Least", "Median", "Most"), rows)
 
 
 def _flattened(value: Any, key: str) -> Iterator[tuple[str, str]]:

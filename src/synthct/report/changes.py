@@ -38,14 +38,18 @@ def read_record(report: Path) -> Record | None:
     if not found:
         return None
 
-    from synthct.core.stored import require_known_format  # pydantic is slow to load.
+    import pydantic  # It is slow to load.
+
+    from synthct.core.stored import require_known_format
 
     try:
         values = dict(json.loads(found[1]))
         require_known_format(values.get("format_version"), newest=RECORD_FORMAT, name=report)
-        return Record(**values)
-    except (json.JSONDecodeError, TypeError) as error:
-        raise InputError(f"{report} is damaged ({error}). Move it away, or restore it.") from error
+        return pydantic.TypeAdapter(Record).validate_python(values)
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{report} has a damaged record. Move it away, or restore it.") from error
 
 
 def changes(earlier: Record, now: Record) -> Section:

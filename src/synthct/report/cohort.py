@@ -1,5 +1,6 @@
 """The page of many cases: worst first, with nothing that failed left out."""
 
+import bisect
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import TypeAlias
 from synthct.core.provenance import Provenance
 from synthct.core.verdict import Check, Verdict, overall, reasons
 from synthct.core.version import __version__
-from synthct.metrics.statistics import summarise
+from synthct.metrics.statistics import Summary, summarise
 from synthct.report.blocks import (
     Badge,
     Banner,
@@ -20,8 +21,10 @@ from synthct.report.blocks import (
     Section,
     Table,
     number,
+    summary_table,
 )
 from synthct.report.changes import Record, Values, changes
+from synthct.report.hiding import Hider
 from synthct.report.page import Page, timestamp
 from synthct.report.views import Views
 
@@ -80,7 +83,7 @@ class Gallery:
 
         self.pictures[row.name] = still(own.views[0])
         self.private += [row.name, *own.identifying]
-        self.rows = sorted([*self.rows, row], key=lambda case: case.rank)
+        bisect.insort(self.rows, row, key=lambda case: case.rank)
         candidates = {**self.viewers, row.name: own.views[0]}
         self.viewers = {case.name: candidates[case.name] for case in self.rows[:_VIEWERS]}
 
@@ -113,9 +116,14 @@ def cohort_page(
     names = {name: f"Case {n}" if anonymous else name for n, name in enumerate(listed, 1)}
     counts = _counts(cohort, rows)
     settings = {**cohort.settings.values, **_makers(rows), "Report by synthct": __version__}
+    private = [*gallery.private, *cohort.failures, *((earlier and earlier.cases) or ())]
+    if anonymous:  # The record holds the settings too, and an alias or an arc may name a patient.
+        hidden = Hider(private)
+        settings = {hidden(name): hidden(value) for name, value in settings.items()}
+    statistics = summary_table(_summaries(rows))
     record = _record(cohort, rows, counts, settings, anonymous=anonymous)
     sections = [
-        Section("Summary", [Facts.of(counts), _statistics(rows)]),
+        Section("Summary", [Facts.of(counts), statistics if statistics.rows else None]),
         Section("Cases, worst first", [_cases(cohort, rows, names, anonymous=anonymous)]),
         *cohort.findings,
         *([changes(earlier, record)] if earlier and earlier.title == cohort.title else []),
@@ -126,7 +134,6 @@ def cohort_page(
         blocks = [picture, Checks(row.checks) if row.checks else None, Notes(row.notes)]
         sections.append(Section(names[row.name], blocks))
     banner = replace(cohort.banner, reasons=[*cohort.banner.reasons, *_warnings(cohort, rows)])
-    private = [*gallery.private, *cohort.failures]
     return Page(cohort.title, banner, cohort.subject, sections, private, vars(record))
 
 
@@ -174,20 +181,9 @@ def _makers(rows: Sequence[CaseRow]) -> dict[str, str]:
     return {key: "; ".join(sorted(values)) for key, values in found.items()}
 
 
-def _columns(rows: Sequence[CaseRow]) -> dict[tuple[str, str], list[float]]:
+def _summaries(rows: Sequence[CaseRow]) -> dict[tuple[str, str], Summary]:
     keys = dict.fromkeys(key for row in rows for key in row.figures)
-    return {key: [row.figures.get(key, math.nan) for row in rows] for key in keys}
-
-
-def _statistics(rows: Sequence[CaseRow]) -> Table | None:
-    lines = []
-    for (heading, form), values in _columns(rows).items():
-        s = summarise(values)
-        spread = number(s.sd, form.lstrip("+"))
-        order = (number(value, form) for value in (s.minimum, s.median, s.maximum))
-        lines.append((heading, s.count, number(s.mean, form), spread, *order))
-    columns = ("Figure", "Cases", "Mean", "SD", "Least", "Median", "Most")
-    return Table(columns, lines) if lines else None
+    return {key: summarise(row.figures.get(key, math.nan) for row in rows) for key in keys}
 
 
 def _cases(
@@ -218,10 +214,7 @@ def _record(
     *,
     anonymous: bool,
 ) -> Record:
-    means = {
-        (f"{heading}, mean", form): summarise(values).mean
-        for (heading, form), values in _columns(rows).items()
-    }
+    means = {(f"{name}, mean", form): s.mean for (name, form), s in _summaries(rows).items()}
     cases: dict[str, Values] = {name: {"Result": "none"} for name in cohort.failures}
     for row in rows:
         cases[row.name] = {"Result": row.verdict or "scored", **row.labels, **_rounded(row.figures)}

@@ -36,7 +36,8 @@ class Page:
         """What to hide. A file named by a plain word, such as `cases`, would blank that word."""
         shown = {name: str(value) for name, value in self.subject.items() if value}
         telling = (v for k, v in shown.items() if k in _PATIENT.values() or _PATH_LIKE.search(v))
-        return [*telling, *self.private]
+        name_parts = re.findall(r"[^\W\d_]+", shown.get(_PATIENT["patient_name"], ""))
+        return [*telling, *name_parts, *self.private]
 
     @property
     def views(self) -> list[Views]:

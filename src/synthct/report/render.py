@@ -4,13 +4,13 @@ import base64
 import functools
 import hashlib
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from synthct.core.version import __version__
 from synthct.report.blocks import Notes
+from synthct.report.hiding import Hider
 from synthct.report.page import Page, timestamp
 from synthct.report.pictures import still
 from synthct.report.scales import WINDOWS_HU
@@ -20,7 +20,6 @@ from synthct.report.views import PLANES
 _ASSETS = Path(__file__).parent / "assets"
 _VIEWER_BYTES = 8_000_000
 _NUMBER = re.compile(r"[-+]?[\d,]+(\.\d+)?(%| Gy)?|")
-_UID = r"\d+(?:\.\d+){5,}"
 
 
 def render(page: Page, *, anonymous: bool) -> str:
@@ -31,25 +30,12 @@ def render(page: Page, *, anonymous: bool) -> str:
         page=page,
         sections=[s for s in page.sections if any(map(_has_content, s.blocks))],
         anonymous=anonymous,
-        text=_Hider(page.identifying) if anonymous else str,
+        text=Hider(page.identifying) if anonymous else str,
         viewer_data=functools.partial(viewer_data, most_bytes=most_bytes),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         made=timestamp(),
     )
-
-
-class _Hider:
-    """Blanks UIDs and known names, such as a patient's in the name of a structure."""
-
-    def __init__(self, private: Sequence[str]) -> None:
-        words = {word for text in private for word in (text, *re.split(r"[\^=]| \| ", text))}
-        telling = [word for word in words if len(word) > 2]
-        choices = "|".join([_UID, *map(re.escape, sorted(telling, key=len, reverse=True))])
-        self._pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])", re.IGNORECASE)
-
-    def __call__(self, text: object) -> str:
-        return self._pattern.sub("[hidden]", str(text))
 
 
 def _has_content(block: object) -> bool:

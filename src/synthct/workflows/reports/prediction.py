@@ -58,9 +58,10 @@ def summary_picture(prediction: Prediction, scan: Scan) -> Array:
 def prediction_page(prediction: Prediction, scan: Scan) -> Page:
     """Compose the report of one scan."""
     views = _views(prediction, scan)
+    carried = prediction.structures
     series_uid = scan.identity and scan.identity.series_uid
     files = {"Scan": scan.name, "Series UID": series_uid, "sCT": prediction.output}
-    subject = patient_facts(scan.identity) | files
+    subject = patient_facts(scan.identity, carried.identity if carried else None) | files
     geometry = {"grid": str(scan.grid), "channels": list(scan.channels)}
     sections = [
         Section("Images and checks", [views, Checks(prediction.checks)]),
@@ -109,6 +110,11 @@ def source_layers(scan: Scan) -> list[Layer]:
 def provenance_section(provenance: Provenance | None) -> Section:
     """Say how an sCT was made, if synthct made it."""
     return Section("How the sCT was made", [provenance and Facts.of(provenance)])
+
+
+def provenance_labels(provenance: Provenance | None) -> dict[str, str]:
+    """Return the column that a cohort's table has for an sCT that synthct made."""
+    return {"sCT's verdict": provenance.verdict} if provenance else {}
 
 
 def provenance_warnings(provenance: Provenance | None) -> list[str]:

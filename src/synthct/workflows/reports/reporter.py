@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import require_free_file, write_text
+from synthct.core.safe_write import remove, require_free_file, write_text
 from synthct.report.changes import Record, read_record
 from synthct.report.cohort import CaseRow, Cohort, Gallery, cohort_page
 from synthct.report.page import Page
@@ -33,6 +33,7 @@ class Reporter:
     path: Path | None
     usual: Path | None = None
     anonymous: bool = False
+    overwrite: bool = False
     earlier: Record | None = None
     gallery: Gallery = field(default_factory=Gallery)
 
@@ -61,18 +62,19 @@ class Reporter:
             )
         ours = _is_report(path)
         require_free_file(path, overwrite=overwrite or (is_usual and ours))
-        return cls(path, usual, anonymous, read_record(path) if ours else None)
+        earlier = read_record(path) if ours else None
+        return cls(path, usual, anonymous, overwrite or is_usual, earlier)
 
     def withdraw(self) -> None:
         """Remove the reports of an earlier result. Call it just before that result is replaced."""
         for path in (self.usual, self.path):
             if path and _is_report(path):
-                path.unlink()
+                remove(path)
 
     def write(self, compose: Callable[[], Page]) -> Path | None:
         """Write the page if a report is wanted, and return where."""
         if self.path:
-            write_page(self.path, compose(), anonymous=self.anonymous, overwrite=True)
+            write_page(self.path, compose(), anonymous=self.anonymous, overwrite=self.overwrite)
         return self.path
 
     def add_case(self, row: CaseRow, compose: Callable[[], Page]) -> None:
