@@ -71,7 +71,9 @@ def test_descending_axes_change_nothing():
 def test_points_beyond_the_evaluated_grid_are_counted_and_none_is_an_error():
     reference = sampled(bell_gy, GRID)
     half = analysis(reference, reference.crop(np.s_[:15, :, :]))
-    assert half.points == half.points_not_covered == np.sum(reference.array >= 6) / 2
+    assert (
+        half.details.points == half.details.points_not_covered == np.sum(reference.array >= 6) / 2
+    )
     assert half.pass_percent(TWO) == 100
     with pytest.raises(InputError, match="nothing to judge"):
         analysis(reference, reference.crop(np.s_[:2, :2, :2]))

@@ -22,6 +22,7 @@ from synthct.io.dicom.patient import with_patient
 from synthct.io.images import read_scan, write_image
 from synthct.io.rt.dose import read_dose
 from synthct.io.rt.registration import write_registration
+from synthct.qa.dose_validity import copied_check, gas_check
 from synthct.workflows.dose_images import matter_of, read_ct
 
 QUICK = DoseSettings(voxel_mm=4, noise_percent=50, max_histories=20_000)
@@ -271,3 +272,39 @@ def test_a_dose_image_says_that_the_beam_model_is_generic(tmp_path, name):
     result = synthct.dose.calculate(CT, plan_of(), tmp_path / name, settings=QUICK, report=False)
     assert b"not for treating" in (tmp_path / name).read_bytes()[:1000]
     assert sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / name)).max() == result.maximum_gy
+
+
+def test_a_cohort_takes_its_scts_from_a_folder_and_keeps_a_result_if_all_fail(cli, tmp_path):
+    made = {"provenance": Provenance("test", "review"), "overwrite": False}
+    write_image(with_bone(CT), tmp_path / "scts" / "one.mha", **made)
+    write_image(CT, tmp_path / "scts" / "two.mha", **made)
+    write_image(CT, tmp_path / "ct.mha", overwrite=False)
+    write_image(PTV["PTV"], tmp_path / "PTV.mha", overwrite=False)
+    saved(plan_dataset(), tmp_path)
+    cases, scts, out = tmp_path / "cases.csv", tmp_path / "scts", tmp_path / "out"
+    cases.write_text("name,ct,plan,structures\none,ct.mha,plan.dcm,PTV.mha\ntwo,ct.mha,,PTV.mha")
+    done = cli("dose", "check", cases, scts, "-o", out, "--json", *QUICK_OPTIONS)
+    assert done.json["cases"]["one"]["target_difference_percent"] < -4
+    assert "two: It has no plan" in done.err
+    report = (out / "report.html").read_text(encoding="utf-8")
+    assert "sCT&#39;s verdict" in report
+    assert "Target D95 (%)" in report
+
+    assert "CASES SCTS" in cli("dose", "check", scts, cases).err
+    assert "Every case" in cli("dose", "check", cases, "-o", out, "--overwrite").err
+    assert (out / "report.html").read_text(encoding="utf-8") == report
+
+
+@pytest.mark.parametrize(("over", "status"), [(0, "pass"), (1, "review")])
+def test_the_shares_that_may_go_untested(over, status):
+    voxel = np.arange(1000)
+    tissue, target, dose = voxel >= 0, voxel < 100, np.ones(1000)
+    in_target, in_beams = voxel < 5 + over, voxel >= 900 - over
+    for copied in (in_target, in_beams):
+        assert copied_check(dose, tissue=tissue, copied=copied, target=target).status == status
+    assert gas_check(np.array([in_target, ~tissue]), target).status == status
+
+
+def test_a_run_that_is_stopped_while_noisy_needs_review():
+    result = check(CT, CT, settings=QUICK.changed(noise_percent=0.05))
+    assert (result.verdict, result.calculation.noise.histories) == ("review", 20_000)

@@ -12,6 +12,7 @@ from synthct.core.frames import FrameLinks
 from synthct.core.structures import StructureSet
 from synthct.io.images import write_image
 from synthct.io.rt.dose import write_dose
+from synthct.qa.dose_cohort import summarise_comparisons
 from synthct.qa.dose_comparison import compare_doses
 
 GRID = centred_grid((24, 24, 24), 3, frame_uid="1.1")
@@ -162,3 +163,46 @@ def test_voxels_that_are_left_out_do_not_count():
 def test_inputs_that_do_not_belong_together_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         synthct.dose.compare(**{"reference": DOSE, "evaluated": DOSE, **options})
+
+
+FLAT = sampled(lambda x, y, z: np.full(x.shape, 50.0), centred_grid((2, 10, 100), 2))
+ALL = {"PTV": FLAT.with_array(FLAT.array > 0)}
+
+
+@pytest.mark.parametrize(
+    ("percent", "status"), [(1, "pass"), (1.01, "review"), (-2, "review"), (-2.01, "fail")]
+)
+def test_a_target_exactly_at_a_limit_is_within_it(percent, status):
+    evaluated = FLAT.with_array(FLAT.array * (1 + percent / 100))
+    assert synthct.dose.compare(FLAT, evaluated, structures=ALL).checks[0].status == status
+
+
+@pytest.mark.parametrize(("columns", "verdict"), [(5, "pass"), (6, "fail")])
+def test_gamma_must_pass_in_95_percent(columns, verdict):
+    reference = FLAT.with_array(np.where(np.arange(100) < columns, 40, FLAT.array))
+    found = synthct.dose.compare(reference, FLAT)
+    assert (found.gamma["2%/2mm"], found.verdict) == (100 - columns, verdict)
+
+
+@pytest.mark.parametrize(("columns", "verdict"), [(1, "pass"), (2, "review")])
+def test_one_percent_may_lie_beyond_a_grid(columns, verdict):
+    cut = FLAT.crop(np.s_[:, :, columns:])
+    assert synthct.dose.compare(FLAT, cut, structures=ALL).verdict == verdict
+
+
+@pytest.mark.parametrize(("fitting", "refused"), [(0.601, 0.599), (2.899, 2.901)])
+def test_the_maximum_must_fit_the_prescription(fitting, refused):
+    assert synthct.dose.compare(FLAT, FLAT, prescription=50 / fitting).verdict == "pass"
+    with pytest.raises(InputError, match="does not fit"):
+        synthct.dose.compare(FLAT, FLAT, prescription=50 / refused)
+
+
+@pytest.mark.parametrize(
+    ("within", "unknown", "status"), [(19, 0, "pass"), (18, 0, "fail"), (18, 1, "review")]
+)
+def test_95_percent_of_patients_must_be_within_tolerance(within, unknown, status):
+    good = synthct.dose.compare(FLAT, FLAT, structures=ALL)
+    percents = [2.0] * within + [2.01] * (20 - within - unknown)
+    cases = {str(n): replace(good, target_difference_percent=p) for n, p in enumerate(percents)}
+    summary = summarise_comparisons(cases, case_count=20, tolerances=good.tolerances)
+    assert summary.checks[0].status == status

@@ -58,10 +58,10 @@ def test_without_a_mask_the_air_round_the_body_is_not_scored():
 
 
 def test_rounding_is_accepted_but_a_displaced_mask_is_not():
-    found = synthct.evaluate(shifted(plus(10), 0.008), CT, mask=shifted(MASK, 1e-5))
+    found = synthct.evaluate(shifted(plus(10), 0.008), CT, mask=shifted(MASK, 0.009))
     assert (found.mae, found.notes) == (10, [])
     with pytest.raises(InputError, match="not on the grid"):
-        synthct.evaluate(plus(10), CT, mask=shifted(MASK, 2))
+        synthct.evaluate(plus(10), CT, mask=shifted(MASK, 0.011))
 
 
 def test_a_displaced_sct_is_scored_where_it_lies():
@@ -171,3 +171,36 @@ def test_the_ct_can_be_deformed_onto_the_source_first():
     as_given = synthct.evaluate(phantom.ct, ct, mask=phantom.body)
     deformed = synthct.evaluate(phantom.ct, ct, mask=phantom.body, deform=True, source=phantom.t1)
     assert deformed.mae < as_given.mae / 3
+
+
+def test_one_methods_labels_never_score_another(cohort, tmp_path):
+    save(plus(10), tmp_path / "scts" / "a.mha")
+    labels = (save(MASK, tmp_path / "labels" / "a.mha").parent,) * 2
+    assert synthct.evaluate(tmp_path / "scts", cohort, labels=labels).summary["dice"].mean == 1
+    with pytest.raises(InputError, match="one method's"):
+        synthct.evaluate(tmp_path / "scts", cohort, labels=labels, versus=tmp_path / "scts")
+
+
+def test_the_table_replaces_no_input_and_no_result_with_nothing(cohort, tmp_path):
+    listing, table = tmp_path / "cases.csv", tmp_path / "scores.csv"
+    listing.write_text("ct,sct\ncases/a/ct.mha,lost.mha")
+    table.write_text("Earlier scores")
+    with pytest.raises(InputError, match="the input itself"):
+        synthct.evaluate(listing, listing, csv=listing, overwrite=True)
+    with pytest.raises(InputError, match=r"Every case.*lost\.mha"):
+        synthct.evaluate(listing, listing, csv=table, overwrite=True)
+    assert table.read_text() == "Earlier scores"
+
+
+@pytest.mark.parametrize(
+    ("hu", "tissue"), [(-201, "gas"), (-200, "soft_tissue"), (250, "soft_tissue"), (251, "bone")]
+)
+def test_tissues_are_told_apart_at_the_stated_values(hu, tissue):
+    ct = CT.with_array(np.full(GRID.shape, hu))
+    assert synthct.evaluate(ct, ct, mask=MASK).tissues[tissue].voxels == MASK.array.sum()
+
+
+@pytest.mark.parametrize("slices", [6, 7])
+def test_ssim_needs_seven_slices(slices):
+    ct = CT.crop(np.s_[:slices, :, :])
+    assert np.isnan(synthct.evaluate(ct, ct).ssim) == (slices < 7)

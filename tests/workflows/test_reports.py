@@ -21,11 +21,14 @@ from synthct.core.dose import Dose
 from synthct.core.frames import FrameLinks
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Identity, Scan
+from synthct.core.structures import StructureSet
 from synthct.core.verdict import Check
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL
 from synthct.workflows import evaluate as evaluate_module
 from synthct.workflows import predict_scan
 from synthct.workflows.predict_scan import Prediction
+from synthct.workflows.reports.dose import comparison_page
+from synthct.workflows.reports.dose_tables import structure_table
 from synthct.workflows.reports.prediction import prediction_page
 from synthct.workflows.reports.whole_case import write_poster, write_whole_report
 
@@ -171,6 +174,64 @@ def test_an_anonymous_dose_report_hides_names_in_structures_and_checks(tmp_path)
     assert "[hidden] is summed per BEAM" in words(report)
 
 
+@pytest.mark.parametrize(
+    ("patient", "structure", "secret"),
+    [
+        ("Smith-Okafor^Ada", "PTV_okafor", "okafor"),
+        ("Ada Okafor", "PTVOkafor2", "Okafor"),
+        ("Xu^Na", "PTV_Xu", "_Xu"),
+        ("王^小明", "PTV小明", "小明"),
+        ("", "4711123", "4711123"),
+    ],
+)
+def test_a_name_that_only_the_structure_set_states_is_hidden(tmp_path, patient, structure, secret):
+    dose = sampled(bell_gy, centred_grid((12, 12, 12), 5))
+    masks = StructureSet.of({structure: dose.with_array(dose.array > 55)})
+    structures = replace(masks, identity=Identity(patient, "4711123"))
+    report = synthct.dose.compare(
+        dose,
+        dose,
+        structures=structures,
+        aliases={structure: ["other"]},
+        report=tmp_path / "r.html",
+        anonymous=True,
+    ).report
+    assert secret not in source(report)
+
+
+def test_the_record_in_an_anonymous_cohort_names_nobody_in_its_settings(tmp_path):
+    dose = sampled(bell_gy, centred_grid((12, 12, 12), 5))
+    for role in ("reference", "evaluated"):
+        synthct.write_image(dose, tmp_path / "cases" / "Okafor" / f"{role}.mha", overwrite=False)
+    options = {"aliases": {"PTV": ["PTV_Okafor"]}, "anonymous": True}
+    report = synthct.dose.compare(tmp_path / "cases", report=tmp_path / "r.html", **options).report
+    assert "Okafor" not in source(report)
+    assert record(report)["settings"]["tolerances.aliases.PTV"] == "PTV_[hidden]"
+
+
+def test_a_report_that_another_run_wrote_meanwhile_is_kept(tmp_path):
+    report = tmp_path / "r.html"
+    for role in ("ct", "sct"):
+        synthct.write_image(CT, tmp_path / "cases" / "one" / f"{role}.mha", overwrite=False)
+    with pytest.raises(synthct.InputError, match="already exists"):
+        synthct.evaluate(
+            *[tmp_path / "cases"] * 2,
+            report=report,
+            progress=lambda *_: report.write_text("Theirs"),
+        )
+    assert report.read_text() == "Theirs"
+
+
+@pytest.mark.parametrize("count", [12, 13])
+def test_twelve_structures_are_drawn_and_all_are_listed(count):
+    dose = sampled(lambda x, y, z: 40 + x, centred_grid((4, 4, 12), 2))
+    masks = {f"organ {n}": dose.with_array(dose.array > 28 + 2 * n) for n in range(count - 1)}
+    result = synthct.dose.compare(dose, dose, structures={**masks, "PTV": masks["organ 0"]})
+    drawn = [outline.name for outline in comparison_page(result).views[0].outlines]
+    assert (len(drawn), drawn[:2]) == (12, ["PTV", f"organ {count - 2}"])
+    assert len({row[0] for row in structure_table(result, "ab").rows if row[0]}) == count
+
+
 def test_an_sct_in_the_planning_frame_is_shown_over_its_scan():
     shift = np.eye(4)
     shift[:3, 3] = (30, -12, 6)
@@ -220,13 +281,15 @@ def test_an_anonymous_cohort_names_no_case_even_from_an_earlier_report(scored, t
     assert record(report)["cases"] is None
 
 
-def test_a_newer_record_is_refused_and_kept(scored, tmp_path):
+def test_a_newer_or_damaged_record_is_refused_and_kept(scored, tmp_path):
     scored({"Abbot": 10, "Baker": 50})
     report = tmp_path / "record.html"
     newer = report.read_bytes().replace(b'"format_version": 1', b'"format_version": 2')
     report.write_bytes(newer)
     assert "Upgrade synthct" in scored({"Abbot": 10, "Baker": 50}, "--overwrite").err
     assert report.read_bytes() == newer
+    report.write_bytes(newer.replace(b'"format_version": 2', b'"format_version": 1, "cases": 3'))
+    assert "damaged record" in scored({"Abbot": 10, "Baker": 50}, "--overwrite").err
 
 
 def test_a_cohort_lets_each_case_s_volumes_go(scored, monkeypatch, tmp_path):

@@ -31,8 +31,8 @@ from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import CheckError, InputError
 
 if TYPE_CHECKING:
+    from synthct.workflows.dose_batch import DoseCohortComparison
     from synthct.workflows.dose_check_case import DoseCheck
-    from synthct.workflows.dose_compare import DoseCohortComparison
 
 
 def check(
@@ -60,7 +60,7 @@ def check(
 
     Args:
         inputs: CT SCT PLAN. Leave out CT to compare with bulk densities, and PLAN with --arc.
-            Or one CSV or folder of cases.
+            Or a CSV or folder of cases, and then the folder of their sCTs if they name none.
         structures: An RTSTRUCT, a mask or a folder of masks.
         arc: With no plan, aim a conformal arc at this structure.
         registration: The treatment's rigid REG, which places the plan on a CBCT's sCT.
@@ -108,12 +108,16 @@ def _roles(inputs: Sequence[Path], *, has_plan: bool) -> tuple[Path | None, ...]
     from synthct.io.cases import is_cohort
     from synthct.io.images import has_image_suffix
 
-    if len(inputs) == 1 and is_cohort(inputs[0]):
-        return inputs[0], None, None
+    if len(inputs) in (1, 2) and is_cohort(inputs[0]) and all(map(Path.is_dir, inputs[1:])):
+        return (*inputs, None, None)[:3]
     given: list[Path | None] = [*inputs] if has_plan else [*inputs, None]
-    if len(given) not in (2, 3) or (has_plan and has_image_suffix(inputs[-1])):
+    if (
+        len(given) not in (2, 3)
+        or (inputs[-1].is_file() and is_cohort(inputs[-1]))
+        or (has_plan and has_image_suffix(inputs[-1]))
+    ):
         raise InputError(
-            "Pass CT SCT PLAN, or SCT PLAN if there is no CT, or one list of cases. "
+            "Pass CT SCT PLAN, or SCT PLAN if there is no CT, or CASES, or CASES SCTS. "
             "With no plan, pass --arc STRUCTURE."
         )
     return (None, *given)[-3:]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,9 +21,8 @@ from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import CheckError, InputError
 
 if TYPE_CHECKING:
-    from synthct.qa.dose_cohort import DoseCohortSummary
     from synthct.qa.dose_comparison import DoseComparison
-    from synthct.workflows.dose_compare import DoseCohortComparison
+    from synthct.workflows.dose_batch import DoseCohortComparison
 
 Prescription = Annotated[float | None, Parameter(help="The prescribed dose in Gy.")]
 Target = Annotated[str | None, Parameter(help="The structure to judge. By default every PTV.")]
@@ -66,6 +64,7 @@ def compare(
     """
     from synthct.workflows import dose_compare as workflow
     from synthct.workflows.batch import batch_exit_status
+    from synthct.workflows.dose_batch import DoseCohortComparison
 
     with progress_bars() as progress:
         result = workflow.compare(
@@ -86,7 +85,7 @@ def compare(
             progress=progress,
         )
     status = CheckError.exit_status if result.verdict == "fail" else 0
-    if not isinstance(result, workflow.DoseCohortComparison):
+    if not isinstance(result, DoseCohortComparison):
         show(result, show_comparison, json=json)
         return status
     show(result, show_cohort, json=json)
@@ -109,18 +108,12 @@ def show_comparison(
     result: DoseComparison, labels: Sequence[str] = ("Reference", "Evaluated")
 ) -> None:
     """Print one case's differences, pass rates and verdict."""
+    from synthct.report.blocks import number
+    from synthct.workflows.reports.dose_tables import structure_table
+
     if result.structures:
-        names = sorted(result.structures, key=lambda name: name not in result.targets)
-        show_table(
-            ("Structure", "cm3", "", *labels, "Difference", "% of prescription"),
-            (
-                row
-                for name in names
-                for row in result.structures[name].table_rows(
-                    name, is_target=name in result.targets
-                )
-            ),
-        )
+        table = structure_table(result, labels)
+        show_table(table.columns, table.rows)
     details = result.gamma_details
     show_table(
         ("Gamma", "Pass rate"), ((name, f"{rate:.2f}%") for name, rate in result.gamma.items())
@@ -131,44 +124,25 @@ def show_comparison(
         f"({details.points_not_covered:,} more are beyond the evaluated grid); the search "
         "interpolates in steps of a tenth of the distance.",
         f"Prescription: {result.prescription_gy:.4g} Gy ({result.prescription_source}).",
-        f"SynthRAD dose MAE: {_number(result.dose_mae, '.5f')}; "
-        f"DVH metric: {_number(result.dvh_metric, '.5f')}.",
+        f"SynthRAD dose MAE: {number(result.dose_mae, '.5f') or '-'}; "
+        f"DVH metric: {number(result.dvh_metric, '.5f') or '-'}.",
         *result.notes,
     )
     _show_verdict(result)
 
 
-def _show_summary(summary: DoseCohortSummary) -> None:
-    rows = [
-        (
-            name,
-            s.count,
-            *(_number(v, ".4g") for v in (s.mean, s.sd, s.minimum, s.median, s.maximum)),
-        )
-        for name, s in summary.metrics.items()
-    ]
-    show_table(("Metric", "Cases", "Mean", "SD", "Least", "Median", "Most"), rows)
-    gamma = summary.tolerances.gamma
-    show_lines(
-        f"Gamma is {gamma.mode}, above {gamma.threshold_percent:g}% of each case's prescription "
-        "or, if it has none, maximum.",
-        f"Within {summary.tolerances.target_fail_percent:g}%: "
-        f"{summary.within_tolerance_percent:.1f}% of patients. "
-        f"Worst case: {summary.worst_case or '-'}.",
-    )
-    _show_verdict(summary)
-
-
 def show_cohort(result: DoseCohortComparison) -> None:
     """Print a line per case, then the cohort's figures and verdict."""
-    criteria = next((case.gamma for case in result.cases.values()), {})
+    from synthct.report.blocks import number, summary_table
+
+    criteria = next(iter(result.cases.values())).gamma
     show_table(
         ("Case", "Target", "Largest difference (%)", *criteria, "Verdict"),
         (
             (
                 name,
                 case.target,
-                _number(case.target_difference_percent, "+.2f"),
+                number(case.target_difference_percent, "+.2f"),
                 *(f"{rate:.2f}%" for rate in case.gamma.values()),
                 case.verdict,
             )
@@ -176,17 +150,23 @@ def show_cohort(result: DoseCohortComparison) -> None:
         ),
     )
     show_lines(*(f"{name}: {why}" for name, case in result.cases.items() for why in case.reasons))
-    _show_summary(result)
+    table = summary_table({(name, ".4g"): summary for name, summary in result.metrics.items()})
+    show_table(table.columns, table.rows)
+    gamma = result.tolerances.gamma
+    show_lines(
+        f"Gamma is {gamma.mode}, above {gamma.threshold_percent:g}% of each case's prescription "
+        "or, if it has none, maximum.",
+        f"Within {result.tolerances.target_fail_percent:g}%: "
+        f"{result.within_tolerance_percent:.1f}% of patients. "
+        f"Worst case: {result.worst_case or '-'}.",
+    )
+    _show_verdict(result)
 
 
-def _show_verdict(result: DoseComparison | DoseCohortSummary) -> None:
+def _show_verdict(result: DoseComparison | DoseCohortComparison) -> None:
     show_lines(
         "",
         *(f"{check.name} [{check.status}]: {check.message}" for check in result.checks),
         f"Limits: {result.tolerances.origin}.",
         f"Verdict: {result.verdict}",
     )
-
-
-def _number(value: float, form: str) -> str:
-    return "-" if math.isnan(value) else format(value, form)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
     from synthct.metrics.evaluation import Evaluation
-    from synthct.workflows.evaluate import CohortEvaluation
+    from synthct.workflows.evaluate_cohort import CohortEvaluation
 
 
 def evaluate(
@@ -57,6 +56,7 @@ def evaluate(
     """
     from synthct.workflows import evaluate as workflow
     from synthct.workflows.batch import batch_exit_status
+    from synthct.workflows.evaluate_cohort import CohortEvaluation
 
     with progress_bars() as progress:
         result = workflow.evaluate(
@@ -76,7 +76,7 @@ def evaluate(
             overwrite=overwrite,
             progress=progress,
         )
-    if not isinstance(result, workflow.CohortEvaluation):
+    if not isinstance(result, CohortEvaluation):
         show(result, show_evaluation, json=json)
         return 0
     show(result, _show_cohort, json=json)
@@ -87,22 +87,11 @@ def evaluate(
 
 def show_evaluation(result: Evaluation) -> None:
     """Print one case's scores."""
-    from synthct.metrics.evaluation import FIGURES
+    from synthct.workflows.reports.evaluation_tables import scores, tissue_table
 
-    figures = result.figures()
-    names = [name for name in FIGURES if name in figures and not name.endswith("_mae")]
-    show_table(("Metric", "Value"), ((FIGURES[n][0], _number(n, figures[n])) for n in names))
-    show_table(
-        ("Tissue in the real CT", "Voxels", "MAE (HU)", "Mean error (HU)"),
-        (
-            (
-                name.replace("_", " "),
-                f"{t.voxels:,}",
-                *(_number("mae", v) for v in (t.mae, t.mean_error)),
-            )
-            for name, t in result.tissues.items()
-        ),
-    )
+    show_table(("Metric", "Value"), scores(result).items())
+    tissues = tissue_table(result)
+    show_table(tissues.columns, tissues.rows)
     low, high = result.range_hu
     show_lines(
         f"Mask: {result.mask}; {result.voxels:,} voxels scored.",
@@ -112,24 +101,17 @@ def show_evaluation(result: Evaluation) -> None:
 
 
 def _show_cohort(result: CohortEvaluation) -> None:
-    from synthct.metrics.evaluation import BODY_MASK, CASE_FIGURES, FIGURES
+    from synthct.metrics.evaluation import BODY_MASK
+    from synthct.report.blocks import number, summary_table
+    from synthct.workflows.reports.evaluation_tables import case_figures, headed, paired_table
 
-    names = [name for name in FIGURES if name in result.summary]
-    columns = [name for name in CASE_FIGURES if name in names]
-    if result.cases:
-        show_table(
-            ("Case", *(FIGURES[name][0] for name in columns)),
-            (
-                (case, *(_number(name, found.figures()[name]) for name in columns))
-                for case, found in result.cases.items()
-            ),
-        )
-        rows = []
-        for name in names:
-            s = result.summary[name]
-            values = (s.mean, s.sd, s.minimum, s.median, s.maximum)
-            rows.append((FIGURES[name][0], s.count, *(_number(name, v) for v in values)))
-        show_table(("Metric", "Cases", "Mean", "SD", "Least", "Median", "Most"), rows)
+    cases = {name: case_figures(found) for name, found in result.cases.items()}
+    show_table(
+        ("Case", *(heading for heading, _ in next(iter(cases.values())))),
+        ((name, *(number(v, form) for (_, form), v in own.items())) for name, own in cases.items()),
+    )
+    summary = summary_table(headed(result.summary))
+    show_table(summary.columns, summary.rows)
     unmasked = sum(found.mask == BODY_MASK for found in result.cases.values())
     show_lines(
         *(f"{case}: {note}" for case, found in result.cases.items() for note in found.notes),
@@ -139,17 +121,5 @@ def _show_cohort(result: CohortEvaluation) -> None:
     )
     if result.versus and result.paired:
         show_lines(f"The second method: {len(result.versus.cases)} of {result.case_count} cases.")
-        rows = []
-        for name in names:
-            d = result.paired[name]
-            low, high = (_number(name, end) for end in d.interval_95)
-            p_value = None if math.isnan(d.p_value) else f"{d.p_value:.3g}"
-            interval = low and f"{low} to {high}"
-            rows.append((FIGURES[name][0], d.count, _number(name, d.mean), interval, p_value))
-        show_table(("First minus second", "Cases", "Mean", "95% interval", "Wilcoxon p"), rows)
-
-
-def _number(name: str, value: float) -> str | None:
-    from synthct.metrics.evaluation import FIGURES
-
-    return None if math.isnan(value) else f"{value:.{FIGURES[name][1]}f}"
+        paired = paired_table(result.paired)
+        show_table(paired.columns, paired.rows)

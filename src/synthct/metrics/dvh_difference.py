@@ -13,8 +13,8 @@ from synthct.metrics.dvh import Dvh, dvh_at
 from synthct.rasterise import coverage, sample_mask
 from synthct.resample import resample
 
+ORGAN_STATISTICS = ("D2", "mean")
 _CURVE_POINTS = 501
-_ORGAN_STATISTICS = ("D2", "mean")
 
 
 @dataclass(frozen=True)
@@ -54,27 +54,6 @@ class DvhDifference:
     evaluated_v95_percent: float
     curves: DvhCurves = field(metadata=NOT_IN_JSON)
 
-    def table_rows(self, name: str, *, is_target: bool) -> list[tuple[str, ...]]:
-        """Return the name, cm3, statistic, both doses, and their difference in Gy and percent."""
-        rows = [
-            (
-                statistic,
-                f"{d.reference_gy:.2f} Gy",
-                f"{d.evaluated_gy:.2f} Gy",
-                f"{d.difference_gy:+.2f} Gy",
-                f"{d.difference_percent:+.2f}",
-            )
-            for statistic, d in self.statistics.items()
-            if is_target or statistic in _ORGAN_STATISTICS
-        ]
-        if is_target:
-            before, after = self.reference_v95_percent, self.evaluated_v95_percent
-            rows.append(("V95", f"{before:.1f}%", f"{after:.1f}%", f"{after - before:+.1f}%", ""))
-        if self.share_not_covered >= 0.005:
-            name += f" ({1 - self.share_not_covered:.0%} covered)"
-        heads = [(name, f"{self.volume_cm3:.2f}"), *[("", "")] * (len(rows) - 1)]
-        return [(*head, *row) for head, row in zip(heads, rows, strict=True)]
-
 
 def dvh_difference(
     reference: Volume,
@@ -104,7 +83,7 @@ def dvh_difference(
     count = np.count_nonzero(whole.array)
     return DvhDifference(
         volume_cm3=count * before.point_volume_cm3,
-        share_not_covered=1 - np.count_nonzero(covered) / count,
+        share_not_covered=(count - np.count_nonzero(covered)) / count,
         statistics=statistics,
         reference_v95_percent=float(before.volume_percent(0.95 * prescription_gy)),
         evaluated_v95_percent=float(after.volume_percent(0.95 * prescription_gy)),

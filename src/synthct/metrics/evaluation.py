@@ -1,7 +1,7 @@
 """One synthetic CT's scores, and what they were computed on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from synthct.core.provenance import Provenance
@@ -13,24 +13,6 @@ from synthct.metrics.image import ImageScores
 
 BODY_MASK = "the body in the real CT, as no mask was given"
 _SCORES = ("mae", "mean_error", "psnr", "ssim", "ms_ssim", "psnr_2023", "ssim_2023")
-# Each figure's heading and decimals.
-FIGURES = {
-    "mae": ("MAE (HU)", 1),
-    "mean_error": ("Mean error (HU)", 1),
-    "gas_mae": ("Gas MAE (HU)", 1),
-    "soft_tissue_mae": ("Soft-tissue MAE (HU)", 1),
-    "bone_mae": ("Bone MAE (HU)", 1),
-    "psnr": ("PSNR (dB)", 2),
-    "ssim": ("SSIM", 4),
-    "ms_ssim": ("MS-SSIM", 4),
-    "psnr_2023": ("PSNR 2023 (dB)", 2),
-    "ssim_2023": ("SSIM 2023", 4),
-    "dice": ("Dice", 3),
-    "hd95_mm": ("HD95 (mm)", 2),
-    "missed_labels": ("Missed labels", 0),
-    "covered_percent": ("Mask scored (%)", 1),
-}
-CASE_FIGURES = ("mae", "mean_error", "bone_mae", "psnr", "ms_ssim", "dice", "covered_percent")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +50,6 @@ class Evaluation(ImageScores):
     provenance: Provenance | None
     images: ScoredImages | None = field(metadata=NOT_IN_JSON, compare=False, repr=False)
     report: Path | None = None
-
-    def without_images(self) -> "Evaluation":
-        """Return the figures alone, which take little memory."""
-        return replace(self, images=None)
 
     def figures(self) -> dict[str, float]:
         """Return every figure that a table shows, by its column's name."""

@@ -26,15 +26,27 @@ class GammaCriterion:
         return f"{self.dose_percent:g}%/{self.distance_mm:g}mm"
 
 
+@dataclass(frozen=True)
+class GammaDetails:
+    """How pass rates were found. See `GammaAnalysis` for the settings.
+
+    Attributes:
+        points: How many reference voxels are judged.
+        points_not_covered: How many more would be, if the evaluated grid reached them.
+    """
+
+    mode: str
+    normalisation_gy: float
+    threshold_percent: float
+    points: int
+    points_not_covered: int
+
+
 class GammaAnalysis:
     """Two doses in one frame, and the reference voxels that are judged.
 
     The evaluated dose is interpolated on shells a tenth of the distance criterion apart. A dose of
     one plane is searched in that plane.
-
-    Attributes:
-        points: How many reference voxels are judged.
-        points_not_covered: How many more would be, if the evaluated grid reached them.
     """
 
     def __init__(
@@ -59,9 +71,10 @@ class GammaAnalysis:
         if include is not None:
             chosen &= include
         self._judged = chosen & coverage(evaluated.grid, reference.grid)
-        self.points = int(np.count_nonzero(self._judged))
-        self.points_not_covered = int(np.count_nonzero(chosen)) - self.points
-        if not self.points:
+        points = int(np.count_nonzero(self._judged))
+        beyond = int(np.count_nonzero(chosen)) - points
+        self.details = GammaDetails(mode, normalisation_gy, threshold_percent, points, beyond)
+        if not points:
             raise InputError(
                 f"No reference voxel has {threshold_percent:g}% of {normalisation_gy:.4g} Gy and "
                 "lies in the evaluated dose grid, so gamma has nothing to judge. Check the "
@@ -76,13 +89,13 @@ class GammaAnalysis:
         self._scale_gy = (
             self._doses_gy.astype(np.float64)
             if mode == "local"
-            else np.full(self.points, float(normalisation_gy))
+            else np.full(points, float(normalisation_gy))
         )
 
     def pass_percent(self, criterion: GammaCriterion) -> float:
         """Return the share of the judged voxels whose gamma is at most 1."""
         gamma = self._search(criterion, enough=1.0, limit=1.0)
-        return 100 * int(np.count_nonzero(gamma <= 1)) / self.points
+        return 100 * int(np.count_nonzero(gamma <= 1)) / len(gamma)
 
     def map(self, criterion: GammaCriterion) -> Volume:
         """Return gamma on the reference grid: at most `MAP_LIMIT`, and NaN where not judged."""
@@ -112,4 +125,4 @@ class GammaAnalysis:
                 limit,
             )
 
-        return np.concatenate(thread_map(work, spans(self.points, most=_POINTS_PER_TASK)))
+        return np.concatenate(thread_map(work, spans(len(self._where), most=_POINTS_PER_TASK)))

@@ -1,18 +1,19 @@
 """Judge the figures of a dose comparison against the tolerances."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from synthct.core.dose import Dose
 from synthct.core.verdict import Check, Status
-from synthct.metrics.dvh_difference import DvhDifference
-from synthct.metrics.gamma import GammaAnalysis, GammaCriterion
+from synthct.metrics.dvh_difference import ORGAN_STATISTICS, DvhDifference
+from synthct.metrics.gamma import GammaCriterion, GammaDetails
 from synthct.qa.dose_tolerances import DoseTolerances
 
 _UNCOVERED_SHARE = 0.01
 _WHOLE_PLAN = (None, "PLAN", "MULTI_PLAN", "FRACTION", "RECORD")
 
 
-def largest_difference(
+def _largest_difference(
     structures: Mapping[str, DvhDifference], statistics: Sequence[str]
 ) -> tuple[float, str]:
     """Return the difference, in percent, that is furthest from 0, and words for it."""
@@ -27,15 +28,18 @@ def largest_difference(
     return percent, f"{name} {statistic} differs by {percent:+.2f}% of the prescription"
 
 
-def target_check(targets: Mapping[str, DvhDifference], limits: DoseTolerances) -> Check:
-    """Judge the largest difference in any target."""
+def judge_targets(
+    targets: Mapping[str, DvhDifference], limits: DoseTolerances
+) -> tuple[float, Check]:
+    """Return the largest difference in any target, in percent, and its check."""
     if not targets:
-        return Check("target dose", "not checked", "No target; pass --structures and --target.")
-    percent, words = largest_difference(targets, limits.target_statistics)
+        remedy = "No target; pass --structures and --target."
+        return math.nan, Check("target dose", "not checked", remedy)
+    percent, words = _largest_difference(targets, limits.target_statistics)
     review, fail = limits.target_review_percent, limits.target_fail_percent
     size = round(abs(percent), 4)
     status: Status = "fail" if size > fail else "review" if size > review else "pass"
-    return Check(
+    return percent, Check(
         "target dose", status, f"{words} (review above {review:g}%, fail above {fail:g}%)."
     )
 
@@ -47,7 +51,7 @@ def organ_checks(organs: Mapping[str, DvhDifference], limits: DoseTolerances) ->
         return []
     if not organs:
         return [Check("organ dose", "not checked", "No organ; pass --structures.")]
-    percent, words = largest_difference(organs, ("D2", "mean"))
+    percent, words = _largest_difference(organs, ORGAN_STATISTICS)
     status: Status = "review" if abs(percent) > limit else "pass"
     return [Check("organ dose", status, f"{words} (review above {limit:g}%).")]
 
@@ -63,7 +67,7 @@ def gamma_check(criterion: GammaCriterion, percent: float, limits: DoseTolerance
 
 
 def coverage_checks(
-    gamma: GammaAnalysis, targets: Mapping[str, DvhDifference | None]
+    gamma: GammaDetails, targets: Mapping[str, DvhDifference | None]
 ) -> list[Check]:
     """Ask for review where part of the dose or of a target could not be compared."""
     shares = {name: found.share_not_covered if found else 1.0 for name, found in targets.items()}

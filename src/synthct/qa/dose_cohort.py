@@ -74,7 +74,7 @@ def summarise_comparisons(
         within_tolerance=within,
         within_tolerance_percent=100 * within / case_count,
         worst_case=max(sizes, key=sizes.__getitem__, default=None),
-        metrics={key: summarise(f[key] for f in figures) for key in next(iter(figures), {})},
+        metrics={key: summarise(f[key] for f in figures) for key in figures[0]},
         checks=checks,
         tolerances=tolerances,
     )

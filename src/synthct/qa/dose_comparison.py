@@ -2,43 +2,30 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from synthct.core.dose import Dose
 from synthct.core.errors import InputError
-from synthct.core.frames import FrameLinks, place_in_frame
+from synthct.core.frames import FrameLinks
 from synthct.core.results import NOT_IN_JSON
 from synthct.core.structures import Structure, StructureSet
 from synthct.core.verdict import Check, Verdict, overall, reasons
-from synthct.core.volume import Volume, require_same_grid
+from synthct.core.volume import Volume
 from synthct.metrics.dose_scores import ORGANS_SCORED, dose_mae, dvh_metric
 from synthct.metrics.dvh import dvh
 from synthct.metrics.dvh_difference import DvhDifference, dvh_difference
-from synthct.metrics.gamma import GammaAnalysis, GammaCriterion
+from synthct.metrics.gamma import GammaAnalysis, GammaCriterion, GammaDetails
 from synthct.qa import dose_checks
+from synthct.qa.dose_inputs import placed_dose, placed_structures, require_plausible
 from synthct.qa.dose_tolerances import DEFAULT_TOLERANCES, DoseTolerances
-from synthct.qa.structure_names import find_targets, is_organ, with_aliases
-from synthct.rasterise import coverage, in_frame, rasterise
+from synthct.qa.structure_names import find_targets, is_organ
+from synthct.rasterise import coverage, rasterise
 from synthct.resample import resample
 
 _USUAL_CRITERIA = (GammaCriterion(1, 1), GammaCriterion(2, 2), GammaCriterion(3, 3))
-# Wide enough for radiosurgery, and narrow enough to catch a fraction's dose given for a course's.
-_MAXIMUM_PER_PRESCRIPTION = (0.6, 2.9)
-_NEGATIVE_NOISE = 0.1
-
-
-@dataclass(frozen=True)
-class GammaDetails:
-    """How the pass rates were found. See `GammaAnalysis`."""
-
-    mode: str
-    normalisation_gy: float
-    threshold_percent: float
-    points: int
-    points_not_covered: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +38,7 @@ class DoseImages:
 
     reference: Volume
     evaluated: Volume
-    structures: Sequence[Structure]
+    structures: StructureSet
     analysis: GammaAnalysis
     criterion: GammaCriterion
     doses: tuple[Dose, Dose]
@@ -93,10 +80,6 @@ class DoseComparison:
     images: DoseImages | None = field(metadata=NOT_IN_JSON)
     report: Path | None = field(default=None, kw_only=True)
 
-    def without_images(self) -> "DoseComparison":
-        """Return the figures and curves alone, which take little memory."""
-        return replace(self, images=None)
-
 
 def compare_doses(
     reference: Dose,
@@ -118,12 +101,10 @@ def compare_doses(
         links: Joins the frames of the doses and structures, where they differ.
         include: On the reference's grid, the voxels that count; by default all.
     """
-    before, after = reference.volume, _placed(evaluated, reference, links)
-    if include is not None:
-        require_same_grid(**{"reference dose": before, "mask": include})
+    before, after = reference.volume, placed_dose(evaluated, reference, links)
     maximum_gy = float(before.array.max())
-    _require_plausible(prescription_gy, maximum_gy, reference.name)
-    placed = _placed_structures(structures, target, before, tolerances, links)
+    require_plausible(prescription_gy, maximum_gy, reference.name)
+    placed = placed_structures(structures, target, before, tolerances, links)
     targets = find_targets(placed, target)
     main, median_gy = _hottest(targets, before, placed.name)
     if prescription_gy:
@@ -151,11 +132,12 @@ def compare_doses(
     found = {name: difference for name, difference in attempts.items() if difference}
     in_targets = {s.name: found[s.name] for s in targets if s.name in found}
     organs = [s for s in placed.structures if is_organ(s) and s not in targets and s.name in found]
+    largest_percent, target_check = dose_checks.judge_targets(in_targets, tolerances)
     checks = [
-        dose_checks.target_check(in_targets, tolerances),
+        target_check,
         dose_checks.gamma_check(decisive, rates[str(decisive)], tolerances),
         *dose_checks.organ_checks({s.name: found[s.name] for s in organs}, tolerances),
-        *dose_checks.coverage_checks(analysis, {s.name: attempts[s.name] for s in targets}),
+        *dose_checks.coverage_checks(analysis.details, {s.name: attempts[s.name] for s in targets}),
         *dose_checks.summation_checks((reference, evaluated)),
     ]
     notes = [*reference.notes, *evaluated.notes, *placed.notes]
@@ -167,78 +149,20 @@ def compare_doses(
         verdict=overall(checks),
         reasons=reasons(checks),
         gamma=rates,
-        gamma_details=GammaDetails(
-            settings.mode,
-            prescription_gy or maximum_gy,
-            settings.threshold_percent,
-            analysis.points,
-            analysis.points_not_covered,
-        ),
+        gamma_details=analysis.details,
         prescription_gy=scale_gy,
         prescription_source=source,
         target=main.name if main else None,
         targets=list(in_targets),
-        target_difference_percent=(
-            dose_checks.largest_difference(in_targets, tolerances.target_statistics)[0]
-            if in_targets
-            else math.nan
-        ),
+        target_difference_percent=largest_percent,
         structures=found,
         dose_mae=mae,
         dvh_metric=metric,
         checks=checks,
         tolerances=tolerances,
         notes=list(dict.fromkeys(notes)),
-        images=DoseImages(
-            before, after, placed.structures, analysis, decisive, (reference, evaluated)
-        ),
+        images=DoseImages(before, after, placed, analysis, decisive, (reference, evaluated)),
     )
-
-
-def _placed(evaluated: Dose, reference: Dose, links: FrameLinks | None) -> Volume:
-    """Return the evaluated dose in the reference's frame, if the two can be compared."""
-    for ours, theirs in ((reference.units, evaluated.units), (reference.kind, evaluated.kind)):
-        if ours and theirs and ours != theirs:
-            raise InputError(
-                f"{reference.name} holds {ours} dose, but {evaluated.name} holds {theirs} dose. "
-                "Export both in the same way."
-            )
-    for dose in (reference, evaluated):
-        low, high = float(dose.volume.array.min()), float(dose.volume.array.max())
-        if not -_NEGATIVE_NOISE * high <= low <= high < math.inf:
-            raise InputError(
-                f"{dose.name} runs from {low:g} to {high:g}, as no dose does. Check it."
-            )
-    names = (evaluated.name, reference.name)
-    grid = place_in_frame(evaluated.volume.grid, reference.volume.grid, names=names, links=links)
-    return Volume(evaluated.volume.array, grid)
-
-
-def _require_plausible(prescription_gy: float | None, maximum_gy: float, name: str) -> None:
-    if maximum_gy <= 0:
-        raise InputError(f"{name} is zero everywhere. Check the export.")
-    low, high = _MAXIMUM_PER_PRESCRIPTION
-    if prescription_gy is not None and not maximum_gy / high <= prescription_gy <= maximum_gy / low:
-        raise InputError(
-            f"The prescription of {prescription_gy:g} Gy does not fit {name}, whose maximum is "
-            f"{maximum_gy:.4g} Gy. Give it in Gy, for as many fractions as the dose holds."
-        )
-
-
-def _placed_structures(
-    structures: StructureSet | None,
-    target: str | None,
-    reference: Volume,
-    tolerances: DoseTolerances,
-    links: FrameLinks | None,
-) -> StructureSet:
-    if structures is None:
-        if target is not None:
-            raise InputError(f"The target '{target}' needs a structure set. Pass --structures.")
-        return StructureSet(())
-    renamed = with_aliases(structures, tolerances.aliases)
-    placed = (in_frame(s, reference.grid.frame_uid, links=links) for s in renamed.structures)
-    return replace(renamed, structures=tuple(placed))
 
 
 def _hottest(

@@ -9,6 +9,7 @@ from synthct.core.dose import Dose
 from synthct.core.paths import require_no_input_in
 from synthct.core.progress import Progress, silent
 from synthct.core.results import NOT_IN_JSON
+from synthct.core.safe_write import together
 from synthct.core.scan import Scan
 from synthct.core.volume import Array, Volume
 from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings, Noise, calculate_doses
@@ -96,14 +97,15 @@ def calculate(
     patient = on_dose_grid([matter_of(scan, curve, settings)], overriding, settings, links=links)
     (volume,), calculation = deliver(treatment, patient, settings, progress=progress)
     dose = as_dose(volume, scan, treatment, name=f"the dose on {scan.name}")
-    if path:
-        reporter.withdraw()
-        write_dose(dose, path, overwrite=overwrite, comment=GENERIC_BEAM_MODEL)
     notes = [*scan.notes, *treatment.notes, *patient.notes]
     result = CalculatedDose(
         path, float(volume.array.max()), calculation, notes, dose, reporter.path
     )
-    reporter.write(lambda: calculation_page(result, scan))
+    with together():
+        if path:
+            reporter.withdraw()
+            write_dose(dose, path, overwrite=overwrite, comment=GENERIC_BEAM_MODEL)
+        reporter.write(lambda: calculation_page(result, scan))
     return result
 
 

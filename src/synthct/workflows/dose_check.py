@@ -1,32 +1,33 @@
 """`synthct dose check`: what a synthetic CT does to a plan."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
 
-from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.paths import PathLike, require_apart_from_cohort, require_no_input_in
 from synthct.core.progress import Progress, silent
 from synthct.core.results import to_json
-from synthct.core.safe_write import output_folder, require_free_folder, write_text
+from synthct.core.safe_write import output_folder, require_free_folder, together, write_text
 from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings
 from synthct.dosimetry.density import Bulk, CurveSource, load_density_curve
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource
-from synthct.io.cases import find_cases
+from synthct.io.case_outputs import CaseOutputs
+from synthct.io.cases import find_cases, is_cohort
 from synthct.io.images import ImageSource
 from synthct.io.rt.dose import write_dose
-from synthct.io.rt.dose_cases import with_goals
+from synthct.io.rt.dose_cases import DoseCase, with_goals
 from synthct.io.rt.plan import PlanSource
 from synthct.io.rt.registration import RegistrationSource
 from synthct.io.rt.structures import StructureSource
-from synthct.qa.dose_cohort import summarise_comparisons
 from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
-from synthct.workflows.batch import run_batch
+from synthct.workflows.case_folders import outputs_in
+from synthct.workflows.dose_batch import DoseCohortComparison, compare_cohort
 from synthct.workflows.dose_check_case import CheckOptions, DoseCheck, check_case
-from synthct.workflows.dose_compare import DoseCohortComparison, write_tables
+from synthct.workflows.dose_csv import write_tables
 from synthct.workflows.reports.dose import check_page, check_row, dose_cohort
 from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 
@@ -55,10 +56,10 @@ def check(
     prescription: float | None = None,
     target: str | None = None,
     aliases: Mapping[str, Sequence[str]] | None = None,
-    tolerances: str | PathLike[str] | DoseTolerances | None = None,
+    tolerances: PathLike | DoseTolerances | None = None,
     local: bool = False,
     settings: DoseSettings = DEFAULT_SETTINGS,
-    output: str | PathLike[str] | None = None,
+    output: PathLike | None = None,
     report: ReportChoice = True,
     anonymous: bool = False,
     overwrite: bool = False,
@@ -69,8 +70,9 @@ def check(
     See `calculate` and `compare` for the arguments that they share with it.
 
     Args:
-        ct: None compares the synthetic CT with a bulk-density copy of itself. Without `sct`, a
-            list or folder of cases; each of the result's cases is then a `DoseCheck`.
+        ct: None compares the synthetic CT with a bulk-density copy of itself. Or a list or
+            folder of cases; each of the result's cases is then a `DoseCheck`.
+        sct: For a cohort whose cases name none, a folder with one per case, as `predict` writes.
         arc: Without a plan, the structure to aim a conformal arc at. Both doses are scaled so
             that its mean on the reference is the prescription, by default 2 Gy.
         registration: The treatment's rigid REG, where the images or the plan differ in frame.
@@ -84,6 +86,8 @@ def check(
     if prescription is not None and not 0 < prescription < math.inf:
         raise InputError(f"The prescription must be above 0 Gy, not {prescription}.")
     if output is not None:
+        inputs = (ct, sct, plan, structures, registration, machine, density_curve, tolerances)
+        require_no_input_in(Path(output), inputs)
         require_free_folder(Path(output), overwrite=overwrite, ours=_RESULT_NAMES)
     reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
     options = CheckOptions(
@@ -98,54 +102,63 @@ def check(
         settings=settings,
     )
     result: DoseCheck | DoseCohortComparison
-    if sct is not None:
+    bare = plan is None and structures is None  # One case needs either.
+    if isinstance(ct, str | os.PathLike) and (sct is None or (bare and is_cohort(Path(ct)))):
+        if any(given is not None for given in (plan, structures, registration, isocentre_mm)):
+            raise InputError(
+                "A cohort's plans, structures and registrations belong in its list or folders, "
+                "and it has no one isocentre. For one case, pass its images."
+            )
+        cases = find_cases(Path(ct))
+        if output is not None:
+            require_apart_from_cohort(Path(output), Path(ct), cases)
+        scts = None if sct is None else outputs_in(sct, "sCT")
+        result = compare_cohort(
+            with_goals(cases, Path(ct)),
+            partial(_check_listed, scts=scts, options=options, reporter=reporter),
+            cohort=Path(ct),
+            limits=options.limits,
+            progress=progress,
+        )
+    elif sct is None:
+        raise InputError("Pass a synthetic CT, or the path of a list of cases.")
+    else:
         result = check_case(
             ct, sct, plan, structures, registration, options=options, progress=progress
         )
-    elif not isinstance(ct, str | PathLike):
-        raise InputError("Pass a synthetic CT, or the path of a list of cases.")
-    elif any(given is not None for given in (plan, structures, registration, isocentre_mm)):
-        raise InputError(
-            "A cohort's plans, structures and registrations belong in its list or folders, and "
-            "it has no one isocentre. For one case, pass its images."
-        )
-    else:
-        result = _check_cohort(Path(ct), options, reporter, progress)
     result = replace(result, report=reporter.path)
-    if output is not None:
-        reporter.withdraw()
-        _write(result, Path(output), overwrite=overwrite)
-    if isinstance(result, DoseCheck):
-        reporter.write(partial(check_page, result))
-    else:
-        engine = {**dict(settings), "arc": arc, "bulk": bulk, "density_curve": options.curve}
-        reporter.write_cohort(dose_cohort(result, ct, beam_model=GENERIC_BEAM_MODEL, engine=engine))
+    with together():
+        if output is not None:
+            reporter.withdraw()
+            _write(result, Path(output), overwrite=overwrite)
+        if isinstance(result, DoseCheck):
+            reporter.write(partial(check_page, result))
+        else:
+            engine = {**dict(settings), "arc": arc, "bulk": bulk, "density_curve": options.curve}
+            reporter.write_cohort(dose_cohort(result, ct, engine=engine))
     return result
 
 
-def _check_cohort(
-    path: Path, options: CheckOptions, reporter: Reporter, progress: Progress
-) -> DoseCohortComparison:
-    listed = {entry.case.name: entry for entry in with_goals(find_cases(path), path)}
-
-    def job(case: Case) -> DoseCheck:
-        if case.sct is None:
-            raise InputError("It has no sct. Add one to its folder, or an sct column to the list.")
-        plan = case.plan if options.arc is None else None
-        files = (case.ct, case.sct, plan, case.structures, case.registration)
-        own = replace(
-            options,
-            prescription_gy=listed[case.name].prescription_gy or options.prescription_gy,
-            target=listed[case.name].target or options.target,
-        )
-        found = check_case(*files, options=own, progress=silent)
-        reporter.add_case(check_row(case.name, found), partial(check_page, found))
-        return replace(found, images=None, doses=None, scans=None)
-
-    cases = [entry.case for entry in listed.values()]
-    results, failures = run_batch(cases, job, stage="Checking", progress=progress)
-    summary = summarise_comparisons(results, case_count=len(cases), tolerances=options.limits)
-    return DoseCohortComparison(**vars(summary), cases=results, failures=failures)
+def _check_listed(
+    entry: DoseCase, *, scts: CaseOutputs | None, options: CheckOptions, reporter: Reporter
+) -> DoseCheck:
+    case = entry.case
+    sct = scts.of(case.name) if scts else case.sct
+    if sct is None:
+        raise InputError("It has no sct. Add one to its folder or row, or pass a folder of sCTs.")
+    if case.plan is None and options.arc is None:
+        raise InputError("It has no plan. Add one to its folder or row, or pass --arc STRUCTURE.")
+    plan = case.plan if options.arc is None else None
+    own = replace(
+        options,
+        prescription_gy=entry.prescription_gy or options.prescription_gy,
+        target=entry.target or options.target,
+    )
+    found = check_case(
+        case.ct, sct, plan, case.structures, case.registration, options=own, progress=silent
+    )
+    reporter.add_case(check_row(case.name, found), partial(check_page, found))
+    return replace(found, images=None, doses=None, scans=None)
 
 
 def _write(result: DoseCheck | DoseCohortComparison, folder: Path, *, overwrite: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
@@ -206,13 +207,13 @@ def _target_mask(
 ) -> Array | None:
     if not targets:
         return None
-    inside = np.any([rasterise(s, patient.grid, links=links).array for s in targets], axis=0)
+    inside = reduce(np.logical_or, (rasterise(s, patient.grid, links=links).array for s in targets))
     if not (inside & patient.tissue).any():
         raise InputError(
             f"The target {targets[0].name} holds no voxel that is tissue in both images. Check "
             "that the structures and images belong together, or choose another with --target."
         )
-    return np.asarray(inside)
+    return inside
 
 
 def _fits_prescription(dose: Volume, plan: Plan) -> bool:

@@ -1,39 +1,25 @@
 """`synthct dose compare`: DVH differences and gamma for doses from any source."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
-from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.paths import PathLike, require_no_input_in
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import require_free_file
+from synthct.core.safe_write import require_free_file, together
 from synthct.io.rt.dose import DoseSource, read_dose
-from synthct.io.rt.dose_cases import find_dose_cases
+from synthct.io.rt.dose_cases import DoseCase, find_dose_cases
 from synthct.io.rt.registration import RegistrationSource, read_registration
 from synthct.io.rt.structures import StructureSource, read_structures
-from synthct.io.tables import write_csv
-from synthct.qa.dose_cohort import DoseCohortSummary, headline_figures, summarise_comparisons
 from synthct.qa.dose_comparison import DoseComparison, compare_doses
 from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
-from synthct.workflows.batch import Failure, run_batch
+from synthct.workflows.dose_batch import DoseCohortComparison, compare_cohort
+from synthct.workflows.dose_csv import write_tables
 from synthct.workflows.reports.dose import comparison_page, dose_cohort, dose_row
 from synthct.workflows.reports.reporter import ReportChoice, Reporter
-
-Row: TypeAlias = dict[str, object]
-
-
-@dataclass(frozen=True)
-class DoseCohortComparison(DoseCohortSummary):
-    """A cohort's summary, and each of its cases in `cases` or in `failures`."""
-
-    cases: Mapping[str, DoseComparison]
-    failures: Sequence[Failure]
-    report: Path | None = None
 
 
 def compare(
@@ -81,16 +67,19 @@ def compare(
         result = _compare_case(
             reference, evaluated, structures, registration, prescription, target, limits
         )
-        written = reporter.write(partial(comparison_page, result))
     elif not isinstance(reference, str | os.PathLike):
         raise InputError("Pass two doses, or the path of a list of cases.")
     elif structures is not None or registration is not None:
         raise InputError("A cohort's structures and registrations belong in its list or folders.")
     else:
         result = _compare_cohort(Path(reference), prescription, target, limits, reporter, progress)
-        written = reporter.write_cohort(dose_cohort(result, reference))
-    write_tables(result, csv=csv, curves=curves, overwrite=overwrite)
-    return replace(result, report=written)
+    with together():
+        write_tables(result, csv=csv, curves=curves, overwrite=overwrite)
+        if isinstance(result, DoseComparison):
+            reporter.write(partial(comparison_page, result))
+        else:
+            reporter.write_cohort(dose_cohort(result, reference))
+    return replace(result, report=reporter.path)
 
 
 def _require_free_tables(
@@ -102,31 +91,6 @@ def _require_free_tables(
     for path in paths:
         require_no_input_in(path, inputs)
         require_free_file(path, overwrite=overwrite)
-
-
-def write_tables(
-    result: DoseComparison | DoseCohortComparison,
-    *,
-    csv: PathLike | None,
-    curves: PathLike | None,
-    overwrite: bool,
-    beam_model: str | None = None,
-) -> None:
-    """Write a row per structure to `csv` and the DVH curves to `curves`, where they are given.
-
-    `beam_model` stands in every row, as rows get copied elsewhere.
-    """
-    for path, rows in ((csv, _figure_rows), (curves, _curve_rows)):
-        if path is None:
-            continue
-        if isinstance(result, DoseComparison):
-            table = list(rows(result))
-        else:
-            table = [{"case": n, **row} for n, case in result.cases.items() for row in rows(case)]
-            table += [{"case": f.case, "error": f.reason} for f in result.failures]
-        if beam_model:
-            table = [{**row, "beam_model": beam_model} for row in table]
-        write_csv(Path(path), table, overwrite=overwrite)
 
 
 def _compare_case(
@@ -157,52 +121,17 @@ def _compare_cohort(
     reporter: Reporter,
     progress: Progress,
 ) -> DoseCohortComparison:
-    listed = {entry.case.name: entry for entry in find_dose_cases(path)}
-
-    def job(case: Case) -> DoseComparison:
-        entry = listed[case.name]
+    def job(entry: DoseCase) -> DoseComparison:
         found = _compare_case(
             entry.files["reference"],
             entry.files["evaluated"],
             entry.files.get("structures"),
             entry.files.get("registration"),
-            prescription_gy if entry.prescription_gy is None else entry.prescription_gy,
+            entry.prescription_gy or prescription_gy,
             entry.target or target,
             limits,
         )
-        reporter.add_case(dose_row(case.name, found), partial(comparison_page, found))
-        return found.without_images()
+        reporter.add_case(dose_row(entry.case.name, found), partial(comparison_page, found))
+        return replace(found, images=None)
 
-    cases = [entry.case for entry in listed.values()]
-    results, failures = run_batch(cases, job, stage="Comparing", progress=progress)
-    summary = summarise_comparisons(results, case_count=len(cases), tolerances=limits)
-    return DoseCohortComparison(**vars(summary), cases=results, failures=failures)
-
-
-def _figure_rows(result: DoseComparison) -> Iterator[Row]:
-    shared = {"verdict": result.verdict, "prescription_gy": result.prescription_gy}
-    shared |= headline_figures(result)
-    if not result.structures:
-        yield dict(shared)
-    for name, found in result.structures.items():
-        yield {
-            "structure": name,
-            "is_target": name in result.targets,
-            "volume_cm3": found.volume_cm3,
-            "share_not_covered": found.share_not_covered,
-            **{
-                f"{statistic}_{column}": value
-                for statistic, difference in found.statistics.items()
-                for column, value in vars(difference).items()
-            },
-            "V95_reference_percent": found.reference_v95_percent,
-            "V95_evaluated_percent": found.evaluated_v95_percent,
-            **shared,
-        }
-
-
-def _curve_rows(result: DoseComparison) -> Iterator[Row]:
-    for name, found in result.structures.items():
-        columns = vars(found.curves)
-        for values in zip(*(column.round(4).tolist() for column in columns.values()), strict=True):
-            yield {"structure": name, **dict(zip(columns, values, strict=True))}
+    return compare_cohort(find_dose_cases(path), job, cohort=path, limits=limits, progress=progress)

@@ -1,7 +1,7 @@
 """`synthct evaluate`: score synthetic CTs against real ones."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,43 +9,21 @@ from pathlib import Path
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
-from synthct.core.paths import PathLike
+from synthct.core.paths import PathLike, require_no_input_in
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import require_free_file
+from synthct.core.safe_write import require_free_file, together
 from synthct.core.scan import Scan
-from synthct.io.case_outputs import CaseOutputs
 from synthct.io.cases import case_in_folder, find_cases, is_cohort
 from synthct.io.images import ImageSource, read_scan
 from synthct.io.segmentation import require_totalsegmentator
 from synthct.io.tables import write_csv
 from synthct.metrics.evaluation import Evaluation
 from synthct.metrics.geometry import SCORED_REGIONS, region_labels
-from synthct.metrics.statistics import PairedDifference, Summary, paired_difference, summarise
-from synthct.workflows.batch import Failure, run_batch
+from synthct.workflows.case_folders import outputs_in
 from synthct.workflows.evaluate_case import evaluate_case
-from synthct.workflows.reports.evaluation import evaluation_cohort, evaluation_page, evaluation_row
+from synthct.workflows.evaluate_cohort import CohortEvaluation, evaluate_cohort
+from synthct.workflows.reports.evaluation import evaluation_cohort, evaluation_page
 from synthct.workflows.reports.reporter import ReportChoice, Reporter
-
-
-@dataclass(frozen=True)
-class CohortEvaluation:
-    """One method's scores over a cohort.
-
-    Attributes:
-        case_count: All the cases listed. Each is in `cases` or in `failures`.
-        summary: By the names of `Evaluation.figures`, over the cases that were scored.
-        versus: The second method's scores, if one was given.
-        paired: This method minus the second, over the cases that both have.
-    """
-
-    case_count: int
-    cases: Mapping[str, Evaluation]
-    failures: Sequence[Failure]
-    summary: Mapping[str, Summary]
-    notes: Sequence[str]
-    versus: "CohortEvaluation | None" = None
-    paired: Mapping[str, PairedDifference] | None = None
-    report: Path | None = None
 
 
 def evaluate(
@@ -86,6 +64,9 @@ def evaluate(
     For a cohort, `mask` and `labels` are folders with an image per case.
     """
     if csv is not None:
+        require_no_input_in(
+            Path(csv), (sct, ct, mask, registration, source, versus, *(labels or ()))
+        )
         require_free_file(Path(csv), overwrite=overwrite)
     reporter = Reporter.of(report, anonymous=anonymous, overwrite=overwrite)
     if region:
@@ -94,6 +75,11 @@ def evaluate(
         require_totalsegmentator()
     if source is not None and not deform:
         raise InputError("--source is only used to deform the CT. Add --deform, or leave it out.")
+    if labels and versus is not None:
+        raise InputError(
+            "--labels are those of one method's sCTs, so they cannot score a second. "
+            "Pass --segment in their place, or score each method alone."
+        )
 
     scoring = _Scoring(deform, segment, region)
     result: Evaluation | CohortEvaluation
@@ -101,18 +87,26 @@ def evaluate(
         if source is not None or registration is not None:
             raise InputError("A cohort's sources and registrations belong in its folders or list.")
         methods = [sct] if versus is None else [sct, versus]
-        result = _evaluate_cohort(methods, Path(ct), mask, labels, scoring, reporter, progress)
-        subject = {"sCTs": sct, "CTs": ct, "Masks": mask, "Second method": versus}
-        written = reporter.write_cohort(evaluation_cohort(result, subject, scoring))
+        # Unless the CT is deformed the source is not read, and a case may have both kinds.
+        cases = find_cases(Path(ct), modality=None if deform else "MR")
+        score = scoring.for_cohort(mask, labels)
+        result = evaluate_cohort(
+            methods, Path(ct), cases, score, reporter=reporter, progress=progress
+        )
     elif versus is not None:
         raise InputError("--versus compares two methods over a cohort. Pass a cohort as the CT.")
     else:
         case = _patient(ct, deform=deform)
         result = scoring.run(case, sct, case.ct or ct, mask, labels, registration, source)
-        written = reporter.write(partial(evaluation_page, result))
-    if csv is not None:
-        write_csv(Path(csv), _rows(result), overwrite=overwrite)
-    return replace(result, report=written)
+    with together():
+        if csv is not None:
+            write_csv(Path(csv), _rows(result), overwrite=overwrite)
+        if isinstance(result, Evaluation):
+            reporter.write(partial(evaluation_page, result))
+        else:
+            subject = {"sCTs": sct, "CTs": ct, "Masks": mask, "Second method": versus}
+            reporter.write_cohort(evaluation_cohort(result, subject, scoring))
+    return replace(result, report=reporter.path)
 
 
 @dataclass(frozen=True)
@@ -145,37 +139,20 @@ class _Scoring:
             region=self.region or (case.region if case.region in SCORED_REGIONS else None),
         )
 
+    def for_cohort(
+        self, mask: ImageSource | None, labels: Sequence[ImageSource] | None
+    ) -> Callable[[Case, Path], Evaluation]:
+        """Return what scores a case's sCT, with its mask and labels from these folders."""
+        masks = None if mask is None else outputs_in(mask, "mask")
+        label_folders = [outputs_in(folder, "labels") for folder in labels or ()]
 
-def _evaluate_cohort(
-    methods: Sequence[ImageSource],
-    cohort: Path,
-    mask: ImageSource | None,
-    labels: Sequence[ImageSource] | None,
-    scoring: _Scoring,
-    reporter: Reporter,
-    progress: Progress,
-) -> CohortEvaluation:
-    # Unless the CT is deformed the source is not read, and a case may have both kinds.
-    cases = find_cases(cohort, modality=None if scoring.deform else "MR")
-    masks = None if mask is None else _outputs(mask, "mask")
-    label_folders = [_outputs(folder, "labels") for folder in labels or ()]
+        def score(case: Case, sct: Path) -> Evaluation:
+            if case.ct is None:
+                raise InputError("It has no real CT to score against.")
+            own_labels = [folder.of(case.name) for folder in label_folders]
+            return self.run(case, sct, case.ct, masks.of(case.name) if masks else None, own_labels)
 
-    def score(case: Case, sct: Path, *, shown: bool) -> Evaluation:
-        if case.ct is None:
-            raise InputError("It has no real CT to score against.")
-        own_labels = [folder.of(case.name) for folder in label_folders]
-        own_mask = masks.of(case.name) if masks else None
-        found = scoring.run(case, sct, case.ct, own_mask, own_labels)
-        if shown:
-            reporter.add_case(evaluation_row(case.name, found), partial(evaluation_page, found))
-        return found.without_images()
-
-    finders = [_sct_finder(scts, cohort, cases) for scts in methods]
-    first, *others = (
-        _score_method(cases, *finder, partial(score, shown=finder is finders[0]), progress)
-        for finder in finders
-    )
-    return replace(first, versus=others[0], paired=_paired(first, others[0])) if others else first
+        return score
 
 
 def _patient(ct: ImageSource, *, deform: bool) -> Case:
@@ -202,56 +179,6 @@ def _source(source: ImageSource | None, case: Case) -> Scan:
     if source is None and not case.source:
         raise InputError("--deform needs the MR or CBCT that the sCT came from. Pass --source.")
     return read_scan(case.source if source is None else source, modality=case.modality)
-
-
-def _outputs(folder: ImageSource, role: str) -> CaseOutputs:
-    if not (isinstance(folder, str | os.PathLike) and Path(folder).is_dir()):
-        raise InputError(f"For a cohort, the {role} must be a folder with an image per case.")
-    return CaseOutputs(Path(folder), role=role)
-
-
-def _sct_finder(
-    scts: ImageSource, cohort: Path, cases: Sequence[Case]
-) -> tuple[Callable[[str], Path], list[str]]:
-    """Return what gives a case's sCT, and notes on sCTs that belong to no case."""
-    if isinstance(scts, str | os.PathLike) and (
-        Path(scts).resolve() == cohort.resolve() or (Path(scts).is_file() and is_cohort(Path(scts)))
-    ):
-        listed = {case.name: case.sct for case in find_cases(Path(scts))}
-
-        def find(name: str) -> Path:
-            if path := listed.get(name):
-                return path
-            raise InputError(f"{scts} has no sct for it.")
-
-        return find, []
-    outputs = _outputs(scts, "sCT")
-    spare = outputs.unclaimed([case.name for case in cases])
-    return outputs.of, [f"{path} belongs to no case, and is not scored." for path in spare]
-
-
-def _score_method(
-    cases: Sequence[Case],
-    find_sct: Callable[[str], Path],
-    notes: Sequence[str],
-    score: Callable[[Case, Path], Evaluation],
-    progress: Progress,
-) -> CohortEvaluation:
-    scored, failures = run_batch(
-        cases, lambda case: score(case, find_sct(case.name)), stage="Scoring", progress=progress
-    )
-    figures = [evaluation.figures() for evaluation in scored.values()]
-    summary = {name: summarise(f[name] for f in figures) for name in next(iter(figures), {})}
-    return CohortEvaluation(len(cases), scored, failures, summary, notes)
-
-
-def _paired(first: CohortEvaluation, second: CohortEvaluation) -> dict[str, PairedDifference]:
-    both = [
-        (evaluation.figures(), second.cases[name].figures())
-        for name, evaluation in first.cases.items()
-        if name in second.cases
-    ]
-    return {name: paired_difference((a[name], b[name]) for a, b in both) for name in first.summary}
 
 
 def _rows(result: Evaluation | CohortEvaluation) -> list[dict[str, object]]:

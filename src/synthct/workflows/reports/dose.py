@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,22 +12,28 @@ from synthct.core.scan import Scan
 from synthct.core.structures import Structure
 from synthct.core.verdict import reasons
 from synthct.core.volume import Volume
+from synthct.dosimetry.machines import GENERIC_BEAM_MODEL
 from synthct.qa.dose_comparison import DoseComparison
 from synthct.rasterise import coverage
-from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, Table, not_checked, number
+from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_checked, number
 from synthct.report.charts import COLOUR_COUNT, Chart, Series, colour_of
 from synthct.report.cohort import CaseRow, Cohort
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import GAMMA, HOUNSFIELD, Scale, difference_scale, dose_scale
 from synthct.report.views import Layer, Views
 from synthct.resample import resample
-from synthct.workflows.reports.prediction import provenance_section, provenance_warnings
+from synthct.workflows.reports.dose_tables import by_importance, structure_table
+from synthct.workflows.reports.prediction import (
+    provenance_labels,
+    provenance_section,
+    provenance_warnings,
+)
 from synthct.workflows.reports.reporter import failure_reasons
 
 if TYPE_CHECKING:
+    from synthct.workflows.dose_batch import DoseCohortComparison
     from synthct.workflows.dose_calculate import CalculatedDose, Calculation
     from synthct.workflows.dose_check_case import DoseCheck
-    from synthct.workflows.dose_compare import DoseCohortComparison
 
 _LABELS = ("reference", "evaluated")
 _DIFFERENCE_REACH_PERCENT = 5
@@ -72,7 +77,9 @@ def comparison_page(result: DoseComparison) -> Page:
         Layer(f"{label.title()} dose", d, greys) for label, d in zip(_LABELS, doses, strict=True)
     ]
     views = _views(result, images, [], _GIVEN_DOSES)
-    subject = patient_facts(reference.identity, evaluated.identity)
+    subject = patient_facts(
+        reference.identity, evaluated.identity, result.images.structures.identity
+    )
     subject |= {"Reference": reference.name, "Evaluated": evaluated.name}
     banner = Banner.of(result.verdict, [*result.reasons, *not_checked(result.checks)])
     sections = _sections(result, views, _LABELS)
@@ -91,7 +98,8 @@ def check_page(result: DoseCheck) -> Page:
         Layer(f"Dose, {labels[1]}", result.images.evaluated, wash),
         Layer(f"Dose, {labels[0]}", result.images.reference, wash, under=0),
     ]
-    subject = patient_facts(*(scan.identity for scan in result.scans))
+    sources = (*result.scans, *result.images.doses, result.images.structures)
+    subject = patient_facts(*(source.identity for source in sources))
     subject |= {name: scan.name for name, scan in named.items()} | {"Plan": result.calculation.plan}
     sections = [
         *_sections(result, _views(result, images, doses, beam_model), labels),
@@ -107,6 +115,9 @@ def dose_row(name: str, result: DoseComparison) -> CaseRow:
     """Return a case's line in its cohort's report."""
     difference = result.target_difference_percent
     figures = {(_TARGET_DIFFERENCE, "+.2f"): difference}
+    if hottest := result.structures.get(result.target or ""):
+        for statistic, found in hottest.statistics.items():
+            figures[f"Target {statistic} (%)", "+.2f"] = found.difference_percent
     figures |= {(f"Gamma {name} (%)", ".2f"): rate for name, rate in result.gamma.items()}
     figures["Prescription (Gy)", ".2f"] = result.prescription_gy
     return CaseRow(name, figures, abs(difference), result.checks, result.notes)
@@ -114,14 +125,13 @@ def dose_row(name: str, result: DoseComparison) -> CaseRow:
 
 def check_row(name: str, result: DoseCheck) -> CaseRow:
     """Return a case's line, with what it was calculated on."""
-    labels = {"Against": result.labels[0], "Machine": Path(result.calculation.machine).name}
+    labels = {"Against": result.labels[0], "Machine": result.calculation.machine}
+    labels |= provenance_labels(result.provenance)
     return replace(dose_row(name, result), provenance=result.provenance, labels=labels)
 
 
-def dose_cohort(
-    result: DoseCohortComparison, cases: object, *, beam_model: str = "", engine: object = None
-) -> Cohort:
-    """Compose the report of many cases. With a `beam_model`, synthct calculated their doses."""
+def dose_cohort(result: DoseCohortComparison, cases: object, *, engine: object = None) -> Cohort:
+    """Compose the report of many cases. With an `engine`, synthct calculated their doses."""
     # The check that lists cases by name says nothing that the table of cases does not.
     checks = [check for check in result.checks if check.name != "cases"]
     doubtful = sum(case.verdict != "pass" for case in result.cases.values())
@@ -139,31 +149,26 @@ def dose_cohort(
     chart = Chart("Cases, largest first", _TARGET_DIFFERENCE, series, "Dashed: the limit.")
     settings = {"tolerances": result.tolerances} | ({"engine": engine} if engine else {})
     return Cohort(
-        f"Dose {'check' if beam_model else 'comparison'} of a cohort",
-        Banner.of(result.verdict, [*remarks, beam_model or _GIVEN_DOSES]),
+        f"Dose {'check' if engine else 'comparison'} of a cohort",
+        Banner.of(result.verdict, [*remarks, GENERIC_BEAM_MODEL if engine else _GIVEN_DOSES]),
         {"Cases": cases},
         failure_reasons(result.failures),
         Facts.of(settings),
         [Section("Dose to the targets", [chart])],
-        has_scts=bool(beam_model),
+        has_scts=bool(engine),
     )
 
 
 def drawn_structures(result: DoseComparison) -> list[Structure]:
     """Return the targets, then the organs with the highest mean dose, while colours last."""
     assert result.images is not None
-    compared = [s for s in result.images.structures if s.name in result.structures]
-    return sorted(compared, key=lambda s: _importance(result, s.name))[:COLOUR_COUNT]
+    return list(map(result.images.structures.named, by_importance(result)[:COLOUR_COUNT]))
 
 
 def hot_centre_mm(dose: Volume) -> list[float]:
     """Return the hot voxel that lies nearest the middle of all that are hot."""
     hot_mm = dose.grid.points_mm(np.argwhere(dose.array >= 0.85 * dose.array.max()))
     return list(hot_mm[np.linalg.norm(hot_mm - hot_mm.mean(axis=0), axis=1).argmin()])
-
-
-def _importance(result: DoseComparison, name: str) -> tuple[bool, float]:
-    return name not in result.targets, -result.structures[name].statistics["mean"].reference_gy
 
 
 def _views(
@@ -223,20 +228,13 @@ def _histograms(result: DoseComparison, labels: Sequence[str], caption: str) -> 
         gap = curves.evaluated_percent - curves.reference_percent
         apart.append(Series("", curves.dose_gy, gap, colour))
     first, second = labels
-    columns = ("Structure", "cm³", "", first, second, "Difference", "% of prescription")
     return [
         Chart("Dose (Gy)", "Volume (%)", both, f"Solid: {first}. Dashed: {second}."),
         Chart("Dose (Gy)", "Difference in volume (%)", apart, f"The {second} minus the {first}."),
-        Table(columns, list(_structure_rows(result)), caption),
+        structure_table(result, labels, caption),
     ]
-
-
-def _structure_rows(result: DoseComparison) -> Iterator[tuple[str, ...]]:
-    for name in sorted(result.structures, key=lambda name: _importance(result, name)):
-        yield from result.structures[name].table_rows(name, is_target=name in result.targets)
 
 
 def _calculation_section(calculation: Calculation) -> Section:
     facts = {key: value for key, value in vars(calculation).items() if key != "plan"}
-    facts["machine"] = Path(calculation.machine).name
     return Section("How the dose was calculated", [Facts.of(facts)])

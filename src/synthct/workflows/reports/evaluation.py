@@ -9,18 +9,23 @@ import numpy as np
 
 from synthct.core.hounsfield import BONE_ABOVE_HU, GAS_BELOW_HU
 from synthct.core.structures import Structure
-from synthct.metrics.evaluation import BODY_MASK, CASE_FIGURES, FIGURES, Evaluation, ScoredImages
-from synthct.report.blocks import Banner, Facts, Notes, Section, Table, number
+from synthct.metrics.evaluation import BODY_MASK, Evaluation, ScoredImages
+from synthct.report.blocks import Banner, Facts, Notes, Section
 from synthct.report.charts import Chart, Series, colour_of
 from synthct.report.cohort import CaseRow, Cohort
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import HOUNSFIELD, difference_scale
 from synthct.report.views import Layer, Views
-from synthct.workflows.reports.prediction import provenance_section, provenance_warnings
+from synthct.workflows.reports import evaluation_tables as tables
+from synthct.workflows.reports.prediction import (
+    provenance_labels,
+    provenance_section,
+    provenance_warnings,
+)
 from synthct.workflows.reports.reporter import failure_reasons
 
 if TYPE_CHECKING:
-    from synthct.workflows.evaluate import CohortEvaluation
+    from synthct.workflows.evaluate_cohort import CohortEvaluation
 
 _NOT_JUDGED = "HU error has no agreed pass mark. Judge an sCT by dose, with synthct dose check."
 _ERROR = difference_scale(300, "HU")
@@ -42,9 +47,10 @@ def evaluation_page(result: Evaluation) -> Page:
     subject |= {"sCT": synthetic.name, "CT": real.name, "Mask": result.mask}
     reasons = [*provenance_warnings(result.provenance), _NOT_JUDGED]
     banner = Banner("not checked", f"No verdict: MAE {result.mae:.1f} HU", reasons)
+    scores = [Facts(tables.scores(result)), tables.tissue_table(result, _method(result))]
     sections = [
         Section("Images", [views]),
-        scores_section(result),
+        Section("Scores", [*scores, *_histograms(images)]),
         Section("Notes", [Notes(result.notes)]),
         provenance_section(result.provenance),
     ]
@@ -58,48 +64,20 @@ def error_layer(images: ScoredImages) -> Layer:
     return Layer("sCT minus CT", images.ct.with_array(error), _ERROR)
 
 
-def scores_section(result: Evaluation) -> Section:
-    """Return one case's figures and histograms."""
-    scores = {
-        FIGURES[name][0]: _number(name, value) or "-"
-        for name, value in result.figures().items()
-        if name in FIGURES and not name.endswith("_mae")
-    }
-    tissues = [
-        (
-            name.replace("_", " "),
-            f"{t.voxels:,}",
-            _number("mae", t.mae),
-            number(t.mean_error, "+.1f"),
-        )
-        for name, t in result.tissues.items()
-    ]
-    table = Table(("Tissue", "Voxels", "MAE (HU)", "Mean error (HU)"), tissues, _method(result))
-    charts = _histograms(result.images) if result.images else []
-    return Section("Scores", [Facts(scores), table, *charts])
-
-
 def evaluation_row(name: str, result: Evaluation) -> CaseRow:
     """Return a case's line in its cohort's report."""
-    figures = result.figures()
-    shown = {
-        (FIGURES[n][0], f".{FIGURES[n][1]}f"): figures[n] for n in CASE_FIGURES if n in figures
-    }
     labels = {"Mask": "body" if result.mask == BODY_MASK else "given"}
-    if result.provenance:
-        labels["sCT's verdict"] = result.provenance.verdict
-    return CaseRow(name, shown, result.mae, (), result.notes, result.provenance, labels)
+    labels |= provenance_labels(result.provenance)
+    figures = tables.case_figures(result)
+    return CaseRow(name, figures, result.mae, (), result.notes, result.provenance, labels)
 
 
 def evaluation_cohort(
     result: CohortEvaluation, subject: Mapping[str, object], settings: object
 ) -> Cohort:
     """Compose the report of many cases."""
-    headline, method = "No verdict: no case was scored", None
-    if result.cases:
-        mae = result.summary["mae"]
-        headline = f"No verdict: MAE {mae.mean:.1f} HU on average, {mae.maximum:.1f} HU at worst"
-        method = _method(next(iter(result.cases.values())))
+    mae, method = result.summary["mae"], _method(next(iter(result.cases.values())))
+    headline = f"No verdict: MAE {mae.mean:.1f} HU on average, {mae.maximum:.1f} HU at worst"
     findings = [_versus(result), Section("Notes", [method, Notes(result.notes)])]
     banner = Banner("not checked", headline, [_NOT_JUDGED])
     failures = failure_reasons(result.failures)
@@ -110,24 +88,13 @@ def _versus(result: CohortEvaluation) -> Section:
     title = "Against the second method"
     if not (result.versus and result.paired):
         return Section(title, [])
-    rows = [
-        (
-            FIGURES[name][0],
-            found.count,
-            *(_number(name, value) for value in (found.mean, *found.interval_95)),
-            number(found.p_value, ".4f"),
-        )
-        for name, found in result.paired.items()
-        if name in FIGURES
-    ]
     others = result.versus.cases.values()
     seen = sum(bool(case.provenance and case.provenance.trained_on) for case in others)
     caption = (
         f"The second method has {len(others)} of {result.case_count} cases, of which {seen} are "
         "known to have been seen in its training."
     )
-    columns = ("First minus second", "Cases", "Mean", "95% from", "to", "Wilcoxon p")
-    return Section(title, [Table(columns, rows, caption)])
+    return Section(title, [tables.paired_table(result.paired, caption)])
 
 
 def _method(result: Evaluation) -> str:
@@ -155,7 +122,3 @@ def _histograms(images: ScoredImages) -> list[Chart]:
         Chart("HU", "Voxels per 10 HU (%)", both),
         Chart("sCT minus CT (HU)", "Voxels per 10 HU (%)", [shares("", sct - ct, edges, 4)]),
     ]
-
-
-def _number(name: str, value: float) -> str | None:
-    return number(value, f".{FIGURES[name][1]}f")
