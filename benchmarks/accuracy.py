@@ -33,10 +33,9 @@ def main(
         variants: Also score flow steps, mirror averaging, and scans that are less clean.
     """
     if model is None:
-        prepared, model = (WORK / "accuracy" / registration / n for n in ("prepared", "model"))
-        changes = {"preparation.registration": registration}
-        synthct.prepare(public_data("ibsi-sts"), prepared, changes=changes)
-        (trained,) = synthct.train(prepared, model, minutes=minutes, overwrite=True).models
+        cases = prepared(registration)
+        model = cases.with_name("model")
+        (trained,) = synthct.train(cases, model, minutes=minutes, overwrite=True).models
         print(f"{machine()}: {trained.effort}")
         print(f"Waiting for data: {trained.curve[-1].data_share:.0%} of the time")
     runs = {"As it is": (as_it_is, {})}
@@ -54,6 +53,13 @@ def main(
     print(HEADER)
     for name, (change, options) in runs.items():
         print(row(name, models, change, **options), flush=True)
+
+
+def prepared(registration):
+    """Prepare ibsi-sts, reusing what an earlier run made, and return the folder."""
+    folder = WORK / "accuracy" / registration / "prepared"
+    changes = {"preparation.registration": registration}
+    return synthct.prepare(public_data("ibsi-sts"), folder, changes=changes, report=False).output
 
 
 def row(name, models, change=None, **options):
