@@ -9,7 +9,7 @@ from strategies import grids
 from synthct import Grid, InputError
 from synthct.core.frames import FrameLinks
 from synthct.core.structures import Structure
-from synthct.rasterise import rasterise, sample_mask, share_outside
+from synthct.rasterise import coverage, rasterise, sample_mask
 
 GRID = centred_grid((11, 100, 100), (2, 0.5, 0.5))
 
@@ -57,11 +57,15 @@ def test_contours_fill_every_slice_of_a_finer_grid():
 
 
 def test_the_part_beyond_the_last_slice_is_measured():
+    def share_outside(structure):
+        points = sample_mask(structure, step_mm=GRID.spacing_mm)
+        return 1 - coverage(GRID, points.grid)[points.array].mean()
+
     cylinder = contoured([circle(5, z) for z in (6, 8, 10, 12)])
     assert slices_of(rasterise(cylinder, GRID)) == [8, 9, 10]
-    assert share_outside(cylinder, GRID) == pytest.approx(0.25, abs=0.005)
+    assert share_outside(cylinder) == pytest.approx(0.25, abs=0.005)
     mask = sampled(lambda x, y, z: z > 5, centred_grid((13, 4, 4), 2))
-    assert share_outside(Structure("mask", mask), GRID) == pytest.approx(0.25)
+    assert share_outside(Structure("mask", mask)) == pytest.approx(0.25)
 
 
 def test_another_frame_is_refused_unless_a_registration_links_it():

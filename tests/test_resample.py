@@ -77,6 +77,12 @@ def test_labels_and_masks_keep_their_type():
     np.testing.assert_array_equal(mask.array, finer.array >= 40, strict=True)
 
 
+def test_averaging_an_image_measured_in_metres_takes_little_memory():
+    grid = Grid.from_axes((4, 4, 4), spacing_mm=(1e-3,) * 3)
+    mean = resample(Volume(np.full(grid.shape, 7), grid), grid.enclosing(3), fill=0, average=True)
+    assert mean.array.tolist() == [[[7]]]
+
+
 def test_a_target_past_the_size_limit_is_refused():
     grid = Grid.from_axes((2, 2, 2), spacing_mm=(1000, 1000, 1000))
     with pytest.raises(InputError, match="limits"):

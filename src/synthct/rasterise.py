@@ -69,15 +69,6 @@ def sample_mask(structure: Structure, *, step_mm: Floats) -> Volume:
     return resample(tight, fine, fill=False, interpolation="nearest")
 
 
-def share_outside(structure: Structure, grid: Grid, *, links: FrameLinks | None = None) -> float:
-    """Return the share of the structure's volume, from 0 to 1, that lies beyond the grid."""
-    placed = in_frame(structure, grid.frame_uid, links=links)
-    mask = sample_mask(placed, step_mm=grid.spacing_mm)
-    if not mask.array.any():
-        return 0.0
-    return 1.0 - float(coverage(grid, mask.grid)[mask.array].mean())
-
-
 def coverage(source: Grid, target: Grid) -> Array:
     """Say for each voxel of `target` whether its centre lies within the box that `source` fills."""
     covered = np.ones(target.shape, bool)

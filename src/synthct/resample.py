@@ -15,6 +15,7 @@ from synthct.core.volume import Array, Volume
 
 _WHOLE_VOXEL_TOLERANCE = 1e-3
 _SLICES_PER_TASK = 8
+_MOST_SAMPLES = 32  # On each axis of a voxel. A spacing in metres would ask for a thousand.
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,7 @@ def resample(
 
 def _subvoxel_offsets(index_map: Floats) -> Floats:
     """Spread points over a target voxel, about one source voxel apart, in source indices."""
-    counts = np.maximum(np.round(np.linalg.norm(index_map[:3, :3], axis=0)), 1).astype(int)
+    counts = np.linalg.norm(index_map[:3, :3], axis=0).round().clip(1, _MOST_SAMPLES).astype(int)
     axes = [(np.arange(count) + 0.5) / count - 0.5 for count in counts]
     points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
     return np.ascontiguousarray(points @ index_map[:3, :3].T)

@@ -4,6 +4,7 @@ import pytest
 
 from synthct.core.errors import InputError
 from synthct.io.cases import find_cases, is_cohort
+from synthct.io.rt.dose_cases import with_goals
 from synthct.io.tables import write_csv
 
 
@@ -134,6 +135,12 @@ def test_rows_get_safe_distinct_names_and_their_own_problems(tmp_path):
     assert "Check" in third.problem
 
 
+def test_goals_are_read_from_a_list_that_names_no_sct(tmp_path):
+    path = tmp_path / "cases.csv"
+    path.write_text("name,ct,prescription\na,ct.mha,60\n")
+    assert [entry.prescription_gy for entry in with_goals(find_cases(path), path)] == [60]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -142,6 +149,7 @@ def test_rows_get_safe_distinct_names_and_their_own_problems(tmp_path):
         (b"name,mr\na,b\nA,c", "2 cases named"),
         (b"name,mr\na,b,c", "more cells"),
         (b"name,mr\nZo\xeb,b", "CSV UTF-8"),
+        (b'name,mr,note\na,b,"thin\nc,d,\n', "quotes"),
         (b"name,mr\n", "no cases"),
         (b"a,b\n1,2", "no cases"),
     ],

@@ -32,6 +32,8 @@ def test_bad_outputs_and_several_channels_are_refused(tmp_path, cli):
     ):
         result = cli("convert", echoes, "-o", tmp_path / name)
         assert (result.status, message in result.err) == (2, True)
+    itself = cli("convert", tmp_path / "old.mha", "-o", tmp_path / "old.mha", "--overwrite")
+    assert "the input itself" in itself.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["echoes", "old.mha"]
     assert (tmp_path / "old.mha").read_text() == "kept"
 

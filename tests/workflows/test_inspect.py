@@ -150,6 +150,14 @@ def test_doubtful_rows_are_marked(tmp_path, others, message):
     assert message in proposed(tmp_path, datasets)[0].problem
 
 
+def test_the_phases_of_a_cbct_are_not_chosen_between(tmp_path):
+    same = {"frame": "2.25.3", "SeriesInstanceUID": "2.25.4", "SeriesDescription": "4D CBCT"}
+    datasets = series(9, "CT", "20240301")
+    for phase in (1, 2):
+        datasets += series(phase, "CT", "20240301", TemporalPositionIdentifier=phase, **same)
+    assert "several phases" in proposed(tmp_path, datasets)[0].problem
+
+
 def test_two_plans_are_not_chosen_between(tmp_path):
     ct = series(1, "CT", "20240301")
     (case,) = proposed(tmp_path, series(0, "MR", "20240301") + ct + treatment(ct) + treatment(ct))

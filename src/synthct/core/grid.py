@@ -21,6 +21,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Box: TypeAlias = tuple[slice, ...]
 
 SAME_POSITION_MM = 0.01
+_FARTHEST_MM = 1e12  # Far beyond any scanner, and far short of overflow.
 # Columns: the patient directions of the slice, row and column index of an axial head-first image.
 AXIAL_DIRECTIONS = np.array([[0.0, 0.0, 1.0], [0.0, 1.0, 0.0], [1.0, 0.0, 0.0]])
 
@@ -48,11 +49,11 @@ class Grid:
             raise InputError(f"A grid needs three non-empty axes, not the shape {self.shape}.")
         if (
             affine.shape != (4, 4)
-            or not np.isfinite(affine).all()
+            or not (np.abs(affine) < _FARTHEST_MM).all()
             or abs(np.linalg.det(affine[:3, :3])) < 1e-12
         ):
             raise InputError(
-                "The voxel size is zero or the geometry is not a finite 4 x 4 matrix: "
+                "The voxel size is zero or the geometry is not a 4 x 4 matrix of usable numbers: "
                 f"{affine.tolist()}. Export the image again with its geometry."
             )
 

@@ -1,6 +1,7 @@
 """Find the cases of a cohort: patient folders, a SynthRAD tree or a CSV."""
 
 import difflib
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -73,7 +74,7 @@ def case_in_folder(folder: Path, *, modality: Modality | None = None) -> Case:
 
 def safe_name(text: str) -> str:
     """Return text that can be a file's name on every system."""
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text)[:100].strip(". ") or "case"
+    name = re.sub(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]', "_", text)[:100].strip(". ") or "case"
     return f"{name}_" if re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name, re.I) else name
 
 
@@ -224,7 +225,7 @@ def _row_case(row: dict[str, str], table: Path, line: int, modality: Modality | 
     problems += [
         f"{path} does not exist; paths start from the folder of the CSV."
         for _, path in files
-        if not path.exists()
+        if not os.path.exists(path)  # noqa: PTH110 (pathlib raises for a name that is too long)
     ]
     problem = " ".join(filter(None, problems)) if files else "It names no image."
     return replace(

@@ -28,7 +28,7 @@ def list_folder(folder: Path) -> list[os.DirEntry[str]]:
 
 def files_under(root: Path) -> list[Path]:
     """Return every file under a folder. Linked folders are followed, once each."""
-    files: list[Path] = []
+    files: list[str] = []
     pending, seen = [root], set()
     while pending:
         folder = pending.pop()
@@ -36,11 +36,11 @@ def files_under(root: Path) -> list[Path]:
             continue
         seen.add(real)
         entries = list_folder(folder)
-        files += [folder / entry.name for entry in entries if entry.is_file()]
-        pending += [folder / entry.name for entry in reversed(entries) if entry.is_dir()]
+        files += [entry.path for entry in entries if entry.is_file()]
+        pending += [Path(entry) for entry in reversed(entries) if entry.is_dir()]
         if len(files) > MAX_FILES:
             raise InputError(f"{root} holds over {MAX_FILES:,} files. Pass a folder within it.")
-    return files
+    return list(map(Path, files))
 
 
 def _is_litter(name: str) -> bool:

@@ -1,9 +1,11 @@
 """A provenance as one line of text, the form in which every format holds it."""
 
 import json
+from typing import get_args
 
 from synthct.core.provenance import Provenance
 from synthct.core.results import plain
+from synthct.core.verdict import Verdict
 
 PROVENANCE_KEY = "synthct_provenance"
 UNKNOWN_PROVENANCE = Provenance(method="unknown", verdict="review", version="unknown")
@@ -18,9 +20,10 @@ def parse_provenance(text: str) -> Provenance:
     """Read the JSON at the start of `text`. If it is damaged, the image is still an sCT."""
     try:
         values, _ = json.JSONDecoder().raw_decode(text.strip())
-        return Provenance(**values | {"model_checksums": tuple(values["model_checksums"])})
+        found = Provenance(**values | {"model_checksums": tuple(values["model_checksums"])})
     except (ValueError, KeyError, TypeError):
         return UNKNOWN_PROVENANCE
+    return found if found.verdict in get_args(Verdict) else UNKNOWN_PROVENANCE
 
 
 def provenance_after_key(text: str) -> Provenance | None:

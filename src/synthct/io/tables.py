@@ -2,13 +2,14 @@
 
 import csv
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import write_text
+from synthct.core.safe_write import output_file
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _MOST_BYTES = 2**26
@@ -27,7 +28,9 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object]], *, overwrite: bo
         *([row.get(column) for column in columns] for row in rows),
     ]
     csv.writer(text).writerows(map(_as_text, cells) for cells in table)
-    write_text(path, "\ufeff" + text.getvalue(), overwrite=overwrite)
+    with output_file(path, overwrite=overwrite) as partial:
+        # A file name in another encoding than the system's has no UTF-8 form.
+        partial.write_bytes(text.getvalue().encode("utf-8-sig", "replace"))
 
 
 def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[str]]:
@@ -49,11 +52,14 @@ def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[
         for above, line in enumerate(lines):
             delimiter = max(",;\t", key=line.count)
             if any(map(is_column, next(csv.reader([line], delimiter=delimiter)))):
-                reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
+                # Unless it is strict, a quote that is never closed swallows the rows below.
+                reader = csv.reader(
+                    lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True
+                )
                 rows = [(above + reader.line_num, list(map(_from_text, row))) for row in reader]
                 return {number: row for number, row in rows if any(row)}
     except csv.Error as error:
-        raise InputError(f"{path} is not a CSV table: {error}. Save it again.") from error
+        raise InputError(f"{path} is not a CSV table: {error}. Check its quotes.") from error
     return {}
 
 
@@ -84,7 +90,8 @@ def read_records(
 
 def listed_path(cell: str, table: Path) -> Path:
     """Return the file that a cell names, starting from the table's folder."""
-    return table.parent / Path(cell.strip('"').replace("\\", "/")).expanduser()
+    # Unlike pathlib's, this leaves a name such as ~scan alone.
+    return table.parent / os.path.expanduser(cell.strip('"').replace("\\", "/"))  # noqa: PTH111
 
 
 def _as_text(cell: object) -> object:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from synthct.core.errors import InputError
+from synthct.core.paths import require_no_input_in
 from synthct.io.geometry_summary import Geometry
 from synthct.io.images import ImageSource, read_scan, require_free_image_file, write_image
 from synthct.io.provenance import UNKNOWN_PROVENANCE
@@ -41,6 +42,7 @@ def convert(
         overwrite: Whether `output` may be replaced.
     """
     output = Path(output)
+    require_no_input_in(output, [image])
     require_free_image_file(output, overwrite=overwrite)
     scan = read_scan(image, series=series)
     if len(scan.channels) > 1:

@@ -21,7 +21,7 @@ from synthct.core.grid import Grid
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
 from synthct.core.volume import Volume
-from synthct.io.dicom.ct_series import ct_datasets, write_ct_series
+from synthct.io.dicom.ct_series import write_ct_series
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.patient import with_patient
 from synthct.io.images import read_scan, read_volume, write_image
@@ -119,15 +119,17 @@ def test_other_programs_read_the_same_voxels_and_positions(tmp_path, program, re
 
 
 @given(grid=grids(smallest=8))
-def test_any_grid_is_written_as_true_axial_with_its_values_in_place(grid):
+def test_any_grid_is_written_as_true_axial_with_its_values_in_place(tmp_path_factory, grid):
     def field(points):
         return (points - grid.centre_mm) @ (7, -5, 3)
 
     source = with_patient(
         Scan.of(Volume(field(voxel_points_mm(grid)), grid)), patient_id="1", patient_position="HFS"
     )
-    datasets = list(ct_datasets(source.volume, source=source, provenance=MADE_BY))
-    middle = datasets[len(datasets) // 2]
+    folder = tmp_path_factory.mktemp("axial")
+    write_ct_series(source.volume, folder, source=source, provenance=MADE_BY, overwrite=False)
+    paths = sorted(folder.iterdir())
+    middle = pydicom.dcmread(paths[len(paths) // 2])
     assert tuple(middle.ImageOrientationPatient) == POSITIONS["HFS"]
     assert middle.PixelSpacing[0] == middle.PixelSpacing[1]
     points = voxel_mm(middle, *np.indices((middle.Rows, middle.Columns))[..., None])

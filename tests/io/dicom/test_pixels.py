@@ -27,12 +27,18 @@ def test_each_slice_has_its_own_rescale(tmp_path):
     np.testing.assert_array_equal(read_volume(save(datasets, tmp_path)).array, expected)
 
 
+@pytest.mark.parametrize("modality", ["CT", "MR"])
 @pytest.mark.parametrize("changes", [{"RescaleIntercept": None}, {"RescaleSlope": 0}])
-def test_a_ct_without_a_usable_rescale_is_refused(tmp_path, changes):
-    datasets = slices()
+def test_a_slice_that_lacks_the_others_rescale_is_refused(tmp_path, modality, changes):
+    datasets = slices(modality=modality, RescaleSlope=3, RescaleIntercept=0)
     datasets[-1].update(changes)
     with pytest.raises(InputError, match="RescaleSlope"):
         read_scan(save(datasets, tmp_path))
+
+
+def test_a_ct_without_any_rescale_is_refused(tmp_path):
+    with pytest.raises(InputError, match="RescaleSlope"):
+        read_scan(save(slices(RescaleSlope=None), tmp_path))
 
 
 @pytest.mark.parametrize(("kind", "stated"), [("SS", -2000), ("US", 2**16 - 2000)])

@@ -267,7 +267,10 @@ def test_a_doubled_step_is_no_gap_where_the_slices_thicken_too(tmp_path):
         ({"ImageOrientationPatient": [1, 0, 0, 1, 0, 0]}, "impossible orientation"),
         ({"ImageOrientationPatient": [0] * 6}, "impossible orientation"),
         ({"PixelSpacing": [0, 0]}, "pixel spacing"),
-        ({"PixelSpacing": None}, "pixel spacing is missing"),
+        ({"PixelSpacing": None}, "PixelSpacing has 0 usable numbers"),
+        ({"PixelSpacing": [1e-7, 1e-7]}, "pixel spacing"),
+        ({"ImageOrientationPatient": [1e308, 0, 0, 0, 1e308, 0]}, "0 usable numbers"),
+        ({"Rows": 0}, "1 x 0 x 10 pixels"),
     ],
 )
 def test_impossible_geometry_is_refused_from_the_header(tmp_path, changes, message):

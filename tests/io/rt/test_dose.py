@@ -83,11 +83,13 @@ def test_planes_lie_along_the_normal_in_every_position(tmp_path, row, column, of
     [
         ({"GridFrameOffsetVector": [5, 8, 11, 14]}, "from 0"),
         ({"GridFrameOffsetVector": [0, 3, 3, 6]}, "one way"),
-        ({"GridFrameOffsetVector": [0, 3]}, "2 numbers, not 4"),
+        ({"GridFrameOffsetVector": [0, 3]}, "2 usable numbers, not 4"),
         ({"DoseGridScaling": None}, "DoseGridScaling"),
         ({"DoseUnits": "CGY"}, "CGY"),
         ({"DoseType": "ERROR"}, "ERROR"),
+        ({"DoseGridScaling": 1e300}, "DoseGridScaling"),
         ({"Rows": 5000}, "limits"),
+        ({"Columns": 5}, "240 bytes of pixels, not 200"),  # pydicom would return sheared planes.
         ({"PixelData": b"1234"}, "damaged"),
         ({"SOPClassUID": pydicom.uid.RTPlanStorage}, "RT Plan"),
     ],

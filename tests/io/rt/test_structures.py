@@ -25,7 +25,7 @@ from synthct.io.rt.objects import item
 from synthct.io.rt.structure_writer import write_structures
 from synthct.io.rt.structures import read_structures
 from synthct.io.rt.tracing import trace
-from synthct.rasterise import rasterise, share_outside
+from synthct.rasterise import rasterise
 
 GRID = centred_grid((5, 60, 60), (2, 1, 1), frame_uid="1.2")
 
@@ -119,6 +119,24 @@ def test_degenerate_contours_are_reported_and_the_rest_load(tmp_path, image):
     assert volume_mm3(rasterise(found.named("twice"), GRID)) == pytest.approx(628, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"\x22\0\2\0\0\0" + b"2 ", b"\x22\0\2\0\0\0" + b"1 ", "ROINumber of their own"),
+        (b"0.625", b"0,625", "ROIPhysicalPropertyValue"),
+        (b"5.0\\0.0", b"5e8\\0.0", "10 m across"),
+    ],
+    ids=["number", "density", "point"],
+)
+def test_a_set_that_would_be_misread_is_refused(tmp_path, image, old, new, message):
+    override, path = DensityOverride("mass", 0.625), tmp_path / "structures.dcm"
+    listed = (contoured([circle(5, 0)], name="a", density_override=override), sphere(3))
+    write_structures(StructureSet(listed), path, image=image, overwrite=False)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        read_structures(path)
+
+
 def test_masks_are_named_after_their_files_and_labels(tmp_path):
     labels = sampled(lambda x, y, z: (x > 0).astype(np.uint8) + (x > 20), GRID)
     for name, array in {"PTV.nii.gz": labels.array > 1, "organs.mha": labels.array}.items():
@@ -139,7 +157,6 @@ def test_contours_on_an_oblique_mr_lose_no_slice(public_data):
     for structure in read_structures(folder / "MR_RTSTRUCT.dcm").structures:
         planes = {round(grid.indices(loop)[:, 0].mean()) for loop in structure.region.loops_mm}
         assert set(np.flatnonzero(rasterise(structure, grid).array.any(axis=(1, 2)))) == planes
-        assert share_outside(structure, grid) < 0.001
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import output_folder, require_free_file, require_free_folder
+from synthct.core.safe_write import output_folder, require_free_file, require_free_folder, together
 from synthct.io.dicom.acquisition import read_date
 from synthct.io.dicom.pairing import Pairing
 from synthct.io.dicom.stacks import Stack
@@ -49,12 +49,13 @@ def write_case_list(
         | _descriptions("ct", pairing.ct)
         for count, (pairing, images) in enumerate(zip(pairings, cells, strict=True), 1)
     ]
-    if places.lists:
-        with output_folder(places.folder, overwrite=overwrite, ours=_LIST_NAMES) as partial:
-            for stack, name in places.lists.items():
-                content = file_list_text(stack.paths, folder=places.folder)
-                (partial / name).write_text(content, encoding="utf-8")
-    write_csv(path, rows, overwrite=overwrite)
+    with together():
+        write_csv(path, rows, overwrite=overwrite)
+        if places.lists:
+            with output_folder(places.folder, overwrite=overwrite, ours=_LIST_NAMES) as partial:
+                for stack, name in places.lists.items():
+                    content = file_list_text(stack.paths, folder=places.folder)
+                    (partial / name).write_text(content, encoding="utf-8")
     return rows
 
 
@@ -78,7 +79,8 @@ class _Places:
 
     def cell(self, stack: Stack) -> str:
         path = Path(os.path.commonpath(stack.paths))
-        if self.stacks_under[path] > 1:
+        # A list can also hold a name that is not text in this system's encoding.
+        if self.stacks_under[path] > 1 or not str(path).isprintable():
             # Named by content: an older CSV can then never lead to another patient's series.
             digest = hashlib.sha256(b"\0".join(map(os.fsencode, stack.paths))).hexdigest()
             path = self.folder / self.lists.setdefault(stack, digest[:16] + LIST_SUFFIX)

@@ -92,18 +92,6 @@ def write_ct_series(
     return str(pydicom.dcmread(io.BytesIO(content)).SeriesInstanceUID)
 
 
-def ct_datasets(
-    volume: Volume,
-    *,
-    source: Scan,
-    provenance: Provenance,
-    equipment: Equipment = _DEFAULT_EQUIPMENT,
-) -> Iterator[Dataset]:
-    """Yield the slices of a new CT series, ready to send. See `write_ct_series`."""
-    for content in _ct_files(volume, source, provenance, equipment):
-        yield pydicom.dcmread(io.BytesIO(content))
-
-
 def _ct_files(
     volume: Volume, source: Scan, provenance: Provenance, equipment: Equipment
 ) -> Iterator[bytes]:

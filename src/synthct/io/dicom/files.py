@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import math
+import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +23,7 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
 UNDEFINED_LENGTH = 0xFFFFFFFF
 _DEFERRED_BYTES = 4096
 _SNIFFED_BYTES = 1024
+_LARGEST_NUMBER = 1e10  # No scanner writes a larger one, and arithmetic on it could overflow.
 # Without a preamble, a file starts with its file meta or with group 0008, in either byte order,
 # and a UID soon follows.
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
@@ -38,6 +39,17 @@ class NotDicomError(InputError):
     """The file is of another kind, as opposed to damaged."""
 
 
+class _BoundedFile(io.BufferedReader):
+    """A read allocates all that it asks for, and a damaged length may ask for 4 GB."""
+
+    def __init__(self, path: Path) -> None:
+        self.size = path.stat().st_size
+        super().__init__(io.FileIO(str(path)))
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return io.BufferedReader.read(self, self.size if size and size > self.size else size)
+
+
 def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
     """Read a DICOM file, with or without preamble and file meta, in any character set.
 
@@ -48,14 +60,13 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
     Raises:
         InputError: If the file is missing, not DICOM, damaged or cut short.
     """
-    with refusing_damage(path), path.open("rb") as file:
+    with refusing_damage(path), _BoundedFile(path) as file:
         start = file.read(_SNIFFED_BYTES)
         declared = start[128:132] == b"DICM"
         if not start and path.suffix.lower() == ".dcm":
             raise ValueError("it is empty")
         if not declared and not (start[:2] in _FIRST_GROUPS and b"1.2." in start):
             raise _not_dicom(path)
-        size = file.seek(0, 2)
         file.seek(0)
         dataset = pydicom.dcmread(file, force=True, defer_size=None if pixels else _DEFERRED_BYTES)
         if not text(dataset, "SOPClassUID") and "DirectoryRecordSequence" not in dataset:
@@ -68,8 +79,17 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
             if actual != syntax:
                 dataset.file_meta.TransferSyntaxUID = actual
         if syntax != uid.DeflatedExplicitVRLittleEndian:
-            _require_whole(dataset, size)
+            _require_whole(dataset, file.size)
     return dataset
+
+
+def series_uid_despite_damage(path: Path) -> str:
+    """Return the series of a file whose header is readable that far; else nothing."""
+    with contextlib.suppress(InputError), refusing_damage(path), _BoundedFile(path) as file:
+        header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
+        if "Rows" in header:  # It comes later, so the UID is whole.
+            return text(header, "SeriesInstanceUID")
+    return ""
 
 
 @contextlib.contextmanager
@@ -106,12 +126,20 @@ def text(dataset: Dataset, keyword: str) -> str:
 
 
 def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
-    """Return a DS or IS attribute's numbers; empty if it is absent or one is not finite."""
+    """Return a DS or IS attribute's numbers; empty if it is absent or one is NaN or absurd."""
     try:
         found = tuple(map(float, text(dataset, keyword).split("\\")))
     except ValueError:
         return ()
-    return found if all(map(math.isfinite, found)) else ()
+    return found if all(abs(each) < _LARGEST_NUMBER for each in found) else ()
+
+
+def required_numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...]:
+    """Return so many numbers, or raise ValueError. See `refusing_damage`."""
+    found = numbers(dataset, keyword)
+    if len(found) != count:
+        raise ValueError(f"its {keyword} has {len(found)} usable numbers, not {count}")
+    return found
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:

@@ -7,7 +7,15 @@ from typing import NamedTuple
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from synthct.io.dicom.files import items, number, numbers, raw_bytes, raw_element, text, value
+from synthct.io.dicom.files import (
+    items,
+    number,
+    raw_bytes,
+    raw_element,
+    required_numbers,
+    text,
+    value,
+)
 
 # The functional groups of an enhanced file that hold what a classic file has at its top level.
 _GROUPS = (
@@ -60,7 +68,7 @@ class ImageFile:
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """One plane. Geometry that the header lacks is an empty tuple.
+    """One plane.
 
     Attributes:
         index: Its place in its file.
@@ -78,10 +86,6 @@ class Frame:
     rescale: tuple[float, float] | None
     contrast: Contrast
 
-    @property
-    def has_geometry(self) -> bool:
-        return (len(self.position_mm), len(self.cosines), len(self.pixel_spacing_mm)) == (3, 6, 2)
-
 
 def read_frames(dataset: Dataset, path: Path) -> list[Frame]:
     """Return the frames of an image file, or raise ValueError if its header is malformed."""
@@ -90,6 +94,11 @@ def read_frames(dataset: Dataset, path: Path) -> list[Frame]:
     if len(views) != file.frame_count:
         raise ValueError(f"it has {file.frame_count} frames, but positions for {len(views)}")
     return [_frame(view, file, index) for index, view in enumerate(views)]
+
+
+def first_frame(dataset: Dataset, path: Path) -> Frame:
+    """Return the plane that the top level of a header describes, as in an RTDOSE."""
+    return _frame(dataset, _image_file(dataset, path), 0)
 
 
 def frame_views(dataset: Dataset) -> list[Dataset]:
@@ -134,9 +143,9 @@ def _frame(view: Dataset, file: ImageFile, index: int) -> Frame:
     return Frame(
         file,
         index,
-        position_mm=numbers(view, "ImagePositionPatient"),
-        cosines=numbers(view, "ImageOrientationPatient"),
-        pixel_spacing_mm=numbers(view, "PixelSpacing"),
+        position_mm=required_numbers(view, "ImagePositionPatient", 3),
+        cosines=required_numbers(view, "ImageOrientationPatient", 6),
+        pixel_spacing_mm=required_numbers(view, "PixelSpacing", 2),
         thickness_mm=number(view, "SliceThickness"),
         rescale=None if slope is None or intercept is None else (slope, intercept),
         contrast=contrast,
@@ -157,6 +166,10 @@ def _short(dataset: Dataset, keyword: str) -> int:
 def _image_file(dataset: Dataset, path: Path) -> ImageFile:
     if "PixelData" not in dataset:
         raise ValueError("it has no pixels, as when it is cut short")
+    count = int(number(dataset, "NumberOfFrames") or 1)
+    rows, columns = _short(dataset, "Rows"), _short(dataset, "Columns")
+    if min(count, rows, columns) < 1:
+        raise ValueError(f"it states {count} x {rows} x {columns} pixels")
     pixels = raw_element(dataset, "PixelData")
     plain = text(dataset.file_meta, "TransferSyntaxUID") in _PLAIN_SYNTAXES
     signed = _short(dataset, "PixelRepresentation") == 1
@@ -168,8 +181,8 @@ def _image_file(dataset: Dataset, path: Path) -> ImageFile:
         path,
         sop_class_uid=text(dataset, "SOPClassUID"),
         sop_uid=text(dataset, "SOPInstanceUID"),
-        frame_count=int(number(dataset, "NumberOfFrames") or 1),
-        shape=(_short(dataset, "Rows"), _short(dataset, "Columns")),
+        frame_count=count,
+        shape=(rows, columns),
         bits_allocated=_short(dataset, "BitsAllocated"),
         bits_stored=_short(dataset, "BitsStored"),
         signed=signed,

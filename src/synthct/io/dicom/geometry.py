@@ -13,6 +13,7 @@ from synthct.io.geometry_summary import PLANES
 
 TOLERANCE_MM = 0.05
 _MOST_SKEW = 1e-2
+_FINEST_PIXEL_MM = 1e-3
 _WIDEST_UNEVEN_STEP = 2.5
 _MOST_PLACES_SHOWN = 5
 
@@ -47,6 +48,17 @@ def plane_name(frame: Frame) -> str:
     return PLANES[int(np.abs(directions(frame)[:, 0]).argmax())]
 
 
+def require_possible_plane(frame: Frame, *, name: object) -> None:
+    """Refuse cosines that are not unit vectors at right angles, and pixels without a size."""
+    cosines = np.reshape(frame.cosines, (2, 3))
+    skew = np.abs(cosines @ cosines.T - np.eye(2)).max()
+    if skew > _MOST_SKEW or min(frame.pixel_spacing_mm) < _FINEST_PIXEL_MM:
+        raise InputError(
+            f"{name} has the impossible orientation {frame.cosines} or pixel spacing "
+            f"{frame.pixel_spacing_mm}. Export it again."
+        )
+
+
 def place(frames: Sequence[Frame], *, frame_uid: str | None, name: str) -> Placement:
     """Fit a grid to frames that are in order along their normal.
 
@@ -54,15 +66,7 @@ def place(frames: Sequence[Frame], *, frame_uid: str | None, name: str) -> Place
         InputError: If there is one slice, or slices are missing or repeated.
     """
     first = frames[0]
-    cosines = np.reshape(first.cosines, (2, 3))
-    if (
-        np.abs(cosines @ cosines.T - np.eye(2)).max() > _MOST_SKEW
-        or min(first.pixel_spacing_mm) <= 0
-    ):
-        raise InputError(
-            f"{name} has the impossible orientation {first.cosines} or pixel spacing "
-            f"{first.pixel_spacing_mm}. Export it again."
-        )
+    require_possible_plane(first, name=name)
     if len(frames) == 1:
         raise InputError(f"{name} is a single slice. Pass the folder that holds the whole series.")
     shape: tuple[int, ...] = (len(frames), *first.file.shape)

@@ -67,6 +67,8 @@ def _pair_patient(patient_id: str, stacks: list[Stack], objects: list[RtHeader])
             pairing.problems.append("No MR or CBCT was found; a CBCT may be labelled as a CT.")
         elif first.acquisition.modality == "MR" and mr_days[read_date(first.header)] > 1:
             pairing.problems.append("Ambiguous: there are other MR series of that day; keep one.")
+        elif first.acquisition.modality == "CBCT" and pairing.source[1:]:
+            pairing.problems.append("Ambiguous: the CBCT has several phases; the last is listed.")
         if cts:
             pairing.ct = _choose_ct(first, cts, objects, pairing.problems)
             _add_rt(pairing, pairing.ct, objects)

@@ -67,12 +67,12 @@ def _read_stack(stack: Stack, placement: Placement) -> tuple[Volume, Volume | No
                 f"{first.file.path} and {second.file.path} have one UID and one position, "
                 f"{first.position_mm} mm, but different pixels. Remove the wrong one."
             )
-    is_ct = stack.acquisition.modality in ("CT", "CBCT")
-    values, measured = read_values(stack.frames, is_ct=is_ct)
+    values, measured = read_values(stack.frames, is_ct=stack.is_ct)
     grid = placement.grid
     if placement.irregularity:
         measured = np.broadcast_to(True, values.shape) if measured is None else measured
-        values = _from_true_positions(values, stack.frames, grid, fill=AIR_HU if is_ct else 0.0)
+        fill = AIR_HU if stack.is_ct else 0.0
+        values = _from_true_positions(values, stack.frames, grid, fill=fill)
         measured = _from_true_positions(measured, stack.frames, grid, fill=0.0)
     return Volume(values, grid), None if measured is None else Volume(measured, grid)
 

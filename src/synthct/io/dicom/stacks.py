@@ -48,6 +48,10 @@ class Stack:
         return read_acquisition(self.header)
 
     @property
+    def is_ct(self) -> bool:
+        return self.acquisition.modality in ("CT", "CBCT")
+
+    @property
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(frame.file.path for frame in self.frames))
 
@@ -83,13 +87,12 @@ class Stack:
                 f"{self.damage[0]} {self.name} may be incomplete without it; if it is no part "
                 "of that series, remove it."
             )
-        if self.acquisition.modality in ("CT", "CBCT"):
-            for frame in self.frames:
-                if not frame.rescale:
-                    raise InputError(
-                        f"{frame.file.path} is a CT image without RescaleSlope and "
-                        "RescaleIntercept, so its HU are unknown. Export it again."
-                    )
+        unscaled = [frame for frame in self.frames if not frame.rescale]
+        if unscaled and (self.is_ct or len(unscaled) < len(self.frames)):
+            raise InputError(
+                f"{unscaled[0].file.path} lacks a RescaleSlope or RescaleIntercept, so the scale "
+                "of its values is unknown. Export it again."
+            )
         return place(self.frames, frame_uid=self.frame_uid, name=self.name)
 
 

@@ -1,18 +1,22 @@
 """Read the headers under a folder, and sort out what is there."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
 
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
-from synthct.io.dicom.files import NotDicomError, open_dicom, refusing_damage, text
+from synthct.io.dicom.files import (
+    NotDicomError,
+    open_dicom,
+    refusing_damage,
+    series_uid_despite_damage,
+    text,
+)
 from synthct.io.dicom.frames import Frame, read_frames
 from synthct.io.dicom.stacks import Stack, sort_series
 from synthct.io.folders import some_names
@@ -110,7 +114,7 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
                 found.skipped.append(Skipped(path, "not DICOM"))
         except InputError as error:
             found.damaged.append(Skipped(path, str(error)))
-            damage[_series_uid_if_readable(path) or path.parent].append(str(error))
+            damage[series_uid_despite_damage(path) or path.parent].append(str(error))
     for (_, series_uid, *_), frames in series.items():
         stacks, lone = sort_series(frames)
         found.skipped += [Skipped(f.file.path, "a lone slice of another orientation") for f in lone]
@@ -123,14 +127,6 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
     return found
 
 
-def _series_uid_if_readable(path: Path) -> str:
-    with contextlib.suppress(InputError), refusing_damage(path):
-        header = pydicom.dcmread(path, force=True, stop_before_pixels=True)
-        if "Rows" in header:  # It comes later, so the UID is whole.
-            return text(header, "SeriesInstanceUID")
-    return ""
-
-
 def _sort_file(dataset: Dataset, path: Path, found: Survey) -> list[Frame]:
     """Return the frames of a CT or MR file, and list any other file in `found`."""
     sop_class = text(dataset, "SOPClassUID")
@@ -140,10 +136,7 @@ def _sort_file(dataset: Dataset, path: Path, found: Survey) -> list[Frame]:
         found.skipped.append(Skipped(path, reason))
     else:
         with refusing_damage(path):
-            frames = read_frames(dataset, path)
-            if not all(frame.has_geometry for frame in frames):
-                raise ValueError("its position, orientation or pixel spacing is missing")
-        return frames
+            return read_frames(dataset, path)
     return []
 
 

@@ -117,7 +117,8 @@ def _format(path: Path) -> ModuleType:
 @contextlib.contextmanager
 def _refusing(path: Path) -> Iterator[None]:
     try:
-        yield
+        with np.errstate(all="ignore"):  # The NaN and infinities that result are refused.
+            yield
     except (MemoryError, ImportError):
         raise
     except InputError as error:

@@ -40,7 +40,8 @@ def read_header(path: Path) -> voxels.Header:
         if file.read(4) != b"NRRD":
             raise ValueError("it has no NRRD header")
         file.seek(0)
-        fields = nrrd.read_header(file)
+        # Given bytes, pynrrd would drop the non-ASCII letters of a data file's name.
+        fields = nrrd.read_header(line.decode(errors="replace") for line in file)
         end = file.tell()
     shape = voxels.volume_shape(fields["sizes"].tolist())
     signs = _SIGNS_TO_LPS.get(fields.get("space", "").lower())

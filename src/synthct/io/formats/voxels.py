@@ -15,6 +15,7 @@ from synthct.core.volume import Array
 _CHUNK_BYTES = 2**20
 _MOST_TRAILING_BYTES = 64
 _ZLIB_OR_GZIP = 32 + 15
+_BEST_DEFLATE_RATIO = 1032
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +74,14 @@ def read_voxels(header: Header) -> Array:
     """
     size = math.prod(header.shape) * header.dtype.itemsize
     with header.data_file.open("rb") as file:
+        stored = file.seek(0, 2) - header.start
         if header.compressed:
+            if stored * _BEST_DEFLATE_RATIO < size:
+                raise ValueError(f"it is too short to hold {size:,} bytes of voxels")
             file.seek(header.start)
             content = _inflate(file, skip=header.skip, size=size)
         else:
-            _require_size(file.seek(0, 2) - header.start - header.skip, size)
+            _require_size(stored - header.skip, size)
             file.seek(header.start + header.skip)
             content = np.fromfile(file, np.uint8, size)
     array = content.view(header.dtype).reshape(header.shape)

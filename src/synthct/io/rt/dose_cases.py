@@ -85,7 +85,7 @@ def _rows(path: Path, known: Sequence[str]) -> dict[int, dict[str, str]]:
             raise InputError(f"{path} has the column '{cell}'. Did you mean '{close}'?")
         return close
 
-    return read_records(path, is_column=lambda c: _role(c) == "evaluated", column_of=column_of)
+    return read_records(path, is_column=lambda c: _role(c) in _FILES[:2], column_of=column_of)
 
 
 def _in_row(row: Mapping[str, str], table: Path, line: int) -> DoseCase:

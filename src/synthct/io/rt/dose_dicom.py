@@ -1,5 +1,6 @@
 """RTDOSE (DICOM PS3.3, C.8.8.3)."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from synthct.core.grid import Floats, Grid
 from synthct.core.limits import require_size_within_limits
 from synthct.core.volume import Array, Volume
 from synthct.io.dicom.ct_header import decimal
-from synthct.io.dicom.files import items, number, numbers, refusing_damage, text
-from synthct.io.dicom.geometry import TOLERANCE_MM
+from synthct.io.dicom.files import items, refusing_damage, required_numbers, text
+from synthct.io.dicom.frames import Frame, first_frame
+from synthct.io.dicom.geometry import TOLERANCE_MM, directions, require_possible_plane
 from synthct.io.dicom.identity import new_uid, read_identity
+from synthct.io.dicom.pixels import read_values
 from synthct.io.rt.objects import item, new_rt_object, open_rt_object, save_rt_object
 from synthct.resample import resample
 
@@ -27,6 +30,7 @@ _SUMMATION_NOTES = {"FRACTION": "one fraction group", "BEAM": "single beams"}
 def read_rtdose(path: Path) -> Dose:
     """Read the dose grid with its geometry, or refuse it."""
     dataset = open_rt_object(path, "dose")
+    path = Path(str(dataset.filename))
     units, kind = text(dataset, "DoseUnits"), text(dataset, "DoseType")
     summation = text(dataset, "DoseSummationType")
     if "PixelData" not in dataset:
@@ -60,63 +64,47 @@ def read_rtdose(path: Path) -> Dose:
 
 
 def _volume(dataset: Dataset, path: Path) -> tuple[Volume, list[str]]:
-    shape = (int(number(dataset, "NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
-    require_size_within_limits(shape, name=path)
-    position, cosines, spacing, scaling = (
-        _required(dataset, keyword, count)
-        for keyword, count in (
-            ("ImagePositionPatient", 3),
-            ("ImageOrientationPatient", 6),
-            ("PixelSpacing", 2),
-            ("DoseGridScaling", 1),
-        )
-    )
-    along_row, down_column = cosines.reshape(2, 3)
-    axes = np.column_stack([np.cross(along_row, down_column), down_column, along_row])
-    if not np.allclose(axes.T @ axes, np.eye(3), atol=1e-2) or min(*spacing, *scaling) <= 0:
-        raise ValueError("its orientation, pixel spacing or dose scaling is impossible")
-    dose = (dataset.pixel_array.reshape(shape) * scaling[0]).astype(np.float32)
+    first = first_frame(dataset, path)
+    count = first.file.frame_count
+    require_size_within_limits((count, *first.file.shape), name=path)
+    require_possible_plane(first, name=path)
+    (scaling,) = required_numbers(dataset, "DoseGridScaling", 1)
+    if scaling <= 0:
+        raise ValueError(f"its DoseGridScaling is {scaling:g}")
+    planes = [replace(first, index=k, rescale=(scaling, 0.0)) for k in range(count)]
+    dose = read_values(planes, is_ct=False)[0].astype(np.float32, copy=False)
     notes = []
-    first_mm, step_mm = 0.0, number(dataset, "SliceThickness") or float(spacing.min())
-    if len(dose) > 1:
-        offsets = _frame_offsets_mm(dataset, len(dose), position, cosines, path)
+    first_mm, step_mm = 0.0, max(first.thickness_mm or min(first.pixel_spacing_mm), TOLERANCE_MM)
+    if count > 1:
+        offsets = _frame_offsets_mm(dataset, first)
         if offsets[-1] < 0:
             dose, offsets = dose[::-1], offsets[::-1]
-        even = np.linspace(offsets[0], offsets[-1], len(offsets))
-        if np.abs(offsets - even).max() > TOLERANCE_MM:
+        if np.abs(offsets - np.linspace(offsets[0], offsets[-1], count)).max() > TOLERANCE_MM:
             dose = _evenly_spaced(dose, offsets, path)
             notes.append(f"The planes of {path} are unevenly spaced, and were interpolated.")
         first_mm, step_mm = offsets[0], np.ptp(offsets) / (len(dose) - 1)
+    axes = directions(first)
     grid = Grid.from_axes(
         dose.shape,
-        spacing_mm=(step_mm, *spacing),
-        origin_mm=position + first_mm * axes[:, 0],
+        spacing_mm=(step_mm, *first.pixel_spacing_mm),
+        origin_mm=first.position_mm + first_mm * axes[:, 0],
         directions=axes,
         frame_uid=text(dataset, "FrameOfReferenceUID") or None,
     )
     return Volume(dose, grid), notes
 
 
-def _required(dataset: Dataset, keyword: str, count: int) -> Floats:
-    found = numbers(dataset, keyword)
-    if len(found) != count:
-        raise ValueError(f"its {keyword} has {len(found)} numbers, not {count}")
-    return np.array(found)
-
-
-def _frame_offsets_mm(
-    dataset: Dataset, count: int, position: Floats, cosines: Floats, path: Path
-) -> Floats:
+def _frame_offsets_mm(dataset: Dataset, first: Frame) -> Floats:
     """Return each plane's distance from the first along the normal (C.8.8.3.2)."""
-    stated = _required(dataset, "GridFrameOffsetVector", count)
-    absolute = np.allclose(cosines, _AXIAL_COSINES, atol=1e-4) and (
-        abs(stated[0] - position[2]) <= TOLERANCE_MM
-    )
+    stated = np.array(required_numbers(dataset, "GridFrameOffsetVector", first.file.frame_count))
+    z_mm = first.position_mm[2]
+    is_axial = np.allclose(first.cosines, _AXIAL_COSINES, atol=1e-4)
+    starts_well = any(abs(stated[0] - start) <= TOLERANCE_MM for start in (0, z_mm * is_axial))
     steps = np.diff(stated)
-    if (abs(stated[0]) > TOLERANCE_MM and not absolute) or (steps * steps[0] <= 0).any():
-        raise InputError(
-            f"The GridFrameOffsetVector of {path} ({stated[0]:g}, {stated[1]:g}, ...) must run one "
-            f"way, from 0 or from the first axial plane's z ({position[2]:g}). Export it again."
+    if not starts_well or (steps * np.sign(steps[0]) <= TOLERANCE_MM).any():
+        raise ValueError(
+            f"its GridFrameOffsetVector ({stated[0]:g}, {stated[1]:g}, ...) must run one way, "
+            f"from 0 or from the first axial plane's z ({z_mm:g})"
         )
     return np.asarray(stated - stated[0])
 

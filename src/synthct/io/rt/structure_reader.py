@@ -12,7 +12,7 @@ from pydicom.dataset import Dataset
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats
 from synthct.core.structures import Contours, DensityOverride, Structure, StructureSet
-from synthct.io.dicom.files import items, number, numbers, refusing_damage, text
+from synthct.io.dicom.files import items, number, numbers, refusing_damage, required_numbers, text
 from synthct.io.dicom.identity import read_identity
 from synthct.io.rt.objects import open_rt_object
 from synthct.rasterise import THICKEST_SLICE_MM, fill_loops, group_by_plane, plane_axes
@@ -23,6 +23,7 @@ DENSITY_QUANTITIES: dict[str, Literal["mass", "electron"]] = {
 }
 _SEQUENCES = ("StructureSetROISequence", "ROIContourSequence", "RTROIObservationsSequence")
 _MOST_OFF_PLANE_MM = 0.5
+_WIDEST_MM = 10_000
 _OVERLAP_PIXELS = 32
 
 
@@ -31,14 +32,16 @@ def read_rtstruct(path: Path) -> StructureSet:
     dataset = open_rt_object(path, "structures")
     if not all(items(dataset, keyword) for keyword in _SEQUENCES[:2]):
         raise InputError(f"{path} has no structures, or is cut short. Export it again.")
+    rois = _by_number(items(dataset, "StructureSetROISequence"), "ROINumber")
     drawings, observations = (
         _by_number(items(dataset, keyword), "ReferencedROINumber") for keyword in _SEQUENCES[1:]
     )
     structures: dict[str, Structure] = {}
     notes: list[str] = []
     with refusing_damage(path):
-        for roi in items(dataset, "StructureSetROISequence"):
-            key = number(roi, "ROINumber")
+        for key, (roi, *others) in rois.items():
+            if key is None or others:
+                raise ValueError("its structures do not each have a ROINumber of their own")
             name = text(roi, "ROIName") or f"ROI {key:g}"
             if name in structures:
                 name = f"{name} (ROI {key:g})"
@@ -55,7 +58,7 @@ def read_rtstruct(path: Path) -> StructureSet:
                 Contours(tuple(loops), frame_uid),
                 kind=text(observation, "RTROIInterpretedType"),
                 density_override=_density_override(observation),
-                colour=tuple(map(int, numbers(drawing[0], "ROIDisplayColor"))) or None,
+                colour=_colour(drawing[0]),
             )
     for keyword in _SEQUENCES:
         dataset.pop(keyword, None)
@@ -98,6 +101,8 @@ def _loops(contours: list[Dataset]) -> tuple[list[Floats], str]:
             loops.append(loop)
     remarks = [f"{what} ({count}) are not used" for what, count in left_out.items()]
     if loops:
+        if np.ptp(np.concatenate(loops), axis=0).max() > _WIDEST_MM:
+            raise ValueError(f"a structure is over {_WIDEST_MM / 1000:g} m across")
         axes = plane_axes(loops)
         if max(np.ptp(loop @ axes[:, 0]) for loop in loops) > _MOST_OFF_PLANE_MM:
             return [], "its contours are not on parallel planes"
@@ -126,13 +131,19 @@ def _any_overlap(loops: list[Floats], axes: Floats) -> bool:
     return False
 
 
+def _colour(drawing: Dataset) -> tuple[int, ...] | None:
+    levels = tuple(map(int, numbers(drawing, "ROIDisplayColor")))
+    return levels if len(levels) == 3 and min(levels) >= 0 and max(levels) <= 255 else None
+
+
 def _density_override(observation: Dataset) -> DensityOverride | None:
     stated = {
-        text(entry, "ROIPhysicalProperty"): number(entry, "ROIPhysicalPropertyValue")
+        text(entry, "ROIPhysicalProperty"): entry
         for entry in items(observation, "ROIPhysicalPropertiesSequence")
     }
     for keyword, quantity in DENSITY_QUANTITIES.items():
-        if (density := stated.get(keyword)) is not None:
+        if keyword in stated and text(stated[keyword], "ROIPhysicalPropertyValue"):
+            (density,) = required_numbers(stated[keyword], "ROIPhysicalPropertyValue", 1)
             return DensityOverride(quantity, density)
     return None
 
