@@ -76,6 +76,7 @@ def train(scratch, *, steps):
 def make_model(folder, scratch):
     train(scratch, steps=300)
     model = shutil.copytree(scratch / "model", folder / "model")
+    (folder / "expected.txt").write_text(synthct.load_models(model)[0].checksum)
     mr = phantom(3).t1
     mr = mr.with_array(np.rint(mr.array))
     result = synthct.predict(mr, model=model, **ON_ANY_CPU)

@@ -67,6 +67,7 @@ def test_every_version_of_every_format_has_a_fixture():
 def test_a_model_keeps_its_card_and_predicts_the_same(stored):
     (model,) = synthct.load_models(stored / "model")
     assert_holds(plain(model.card), read_json(stored / "model" / "card.json"))
+    assert model.checksum == (stored / "expected.txt").read_text()
 
     expected = dict(np.load(stored / "expected.npz"))
     grid = synthct.Grid(expected["mr"].shape, expected["affine"])
@@ -93,9 +94,7 @@ def test_prepared_data_keeps_its_cases_and_voxels_and_trains(stored):
 
 
 @every_version("checkpoint")
-def test_a_checkpoint_gives_its_weights_and_trains_on(stored, monkeypatch):
-    # A run is resumed only by the release that began it.
-    monkeypatch.setattr("synthct.synthesis.training_pairs.__version__", "0.1.0", raising=False)
+def test_a_checkpoint_gives_its_weights_and_trains_on(stored):
     cases = shutil.copytree(STORED / "prepared-1" / "prepared", stored / "prepared")
     weights = torch.load(next(stored.rglob("checkpoint.pt")), weights_only=True)["averaged"]
 
