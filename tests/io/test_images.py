@@ -18,6 +18,7 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.provenance import Provenance
 from synthct.core.volume import Volume
+from synthct.io.formats.metaimage import write_vectors
 from synthct.io.images import read_mask, read_scan, read_volume, to_simpleitk, write_image
 
 SUFFIXES = (".nii", ".nii.gz", ".mha", ".nrrd")
@@ -60,6 +61,14 @@ def test_we_read_what_simpleitk_writes(tmp_path_factory, suffix, grid, dtype, co
         np.testing.assert_allclose(brightest_mm(scan.volume), last_voxel_mm(image), atol=1e-3)
 
 
+def test_simpleitk_reads_our_vectors(tmp_path):
+    vectors = ramp((*GRID.shape, 3), "f4")
+    write_vectors(vectors, GRID, tmp_path / "field.mha")
+    image = SimpleITK.ReadImage(tmp_path / "field.mha")
+    np.testing.assert_array_equal(SimpleITK.GetArrayFromImage(image), vectors, strict=True)
+    np.testing.assert_allclose(last_voxel_mm(image), (-11, -19.5, 55))
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_provenance_is_kept_and_does_not_trouble_other_readers(tmp_path, program, suffix):
     provenance = Provenance("patch-flow", "fail", ("ab" * 32,) * 9, {"note": "é\n= x"})
@@ -72,6 +81,13 @@ def test_provenance_is_kept_and_does_not_trouble_other_readers(tmp_path, program
         [program("plastimatch"), *command], check=True, capture_output=True, cwd=tmp_path
     )
     np.testing.assert_array_equal(read_volume(tmp_path / "back.mha").array, ramp())
+
+
+def test_a_damaged_verdict_asks_for_review(tmp_path):
+    path = tmp_path / "sct.mha"
+    write_image(RAMP, path, overwrite=False, provenance=Provenance("patch-flow", "fail"))
+    path.write_bytes(path.read_bytes().replace(b"fail", b"fbil"))
+    assert read_scan(path).provenance.verdict == "review"
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -116,8 +132,8 @@ def test_a_large_gzip_of_several_members_is_read_whole(tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "old", "new", "message"),
     [
-        (".mha", b"DimSize = 10 8 6", b"DimSize = 2049 8 6", "limits"),
-        (".mha", b"DimSize = 10 8 6", b"DimSize = 2000 2000 2000", "limits"),
+        (".mha", b"Offset = -20.0", b"Offset = 1e300", "usable numbers"),
+        (".mha", b"DimSize = 10 8 6", b"DimSize = 999 999 999\nCompressedData = True", "too short"),
         (".mha", b"DimSize = 10 8 6", b"DimSize = 10 8 3", "more than"),
         (".mha", b"DimSize = 10 8 6", b"DimSize = 10 48", "2D"),
         (".mha", b"ElementSpacing = 1.0", b"ElementSpacing = 0", "voxel size is zero"),
@@ -125,7 +141,6 @@ def test_a_large_gzip_of_several_members_is_read_whole(tmp_path):
         (".mha", b"TransformMatrix", b"AnatomicalOrientation = LPI\nOther", "no matrix"),
         (".nrrd", b"kinds", b"line skip: 1\nkinds", "at which byte"),
         (".mha", b"NDims", b"ElementNumberOfChannels", "several values"),
-        (".nrrd", b"sizes: 10 8 6", b"sizes: 99999 8 6", "limits"),
         (".nrrd", b"left-posterior-superior", b"3D-right-handed", "no patient space"),
     ],
 )

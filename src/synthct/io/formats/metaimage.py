@@ -7,9 +7,9 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from synthct.core.grid import Floats
+from synthct.core.grid import Floats, Grid
 from synthct.core.provenance import Provenance
-from synthct.core.volume import Volume
+from synthct.core.volume import Array, Volume
 from synthct.io.formats import voxels
 from synthct.io.provenance import PROVENANCE_KEY, parse_provenance, provenance_text
 
@@ -73,7 +73,16 @@ def read_header(path: Path) -> voxels.Header:
 
 def write(volume: Volume, path: Path, provenance: Provenance | None, comment: str) -> None:
     """Write an uncompressed `.mha`."""
-    grid = volume.grid
+    fields = {PROVENANCE_KEY: provenance_text(provenance)} if provenance else {}
+    _write(volume.array, volume.grid, path, fields | ({"Comment": comment} if comment else {}))
+
+
+def write_vectors(vectors: Array, grid: Grid, path: Path) -> None:
+    """Write an `.mha` with an (x, y, z) in each voxel, as ITK does a displacement field."""
+    _write(vectors, grid, path, {"ElementNumberOfChannels": "3"})
+
+
+def _write(array: Array, grid: Grid, path: Path, other_fields: dict[str, str]) -> None:
     spacing = grid.spacing_mm[::-1]
     fields = {
         "ObjectType": "Image",
@@ -84,15 +93,14 @@ def write(volume: Volume, path: Path, provenance: Provenance | None, comment: st
         "TransformMatrix": _words(voxels.file_order_steps(grid) / spacing[:, None]),
         "Offset": _words(grid.origin_mm),
         "ElementSpacing": _words(spacing),
-        **({PROVENANCE_KEY: provenance_text(provenance)} if provenance else {}),
-        **({"Comment": comment} if comment else {}),
         "DimSize": _words(grid.shape[::-1]),
-        "ElementType": next(n for n, code in _TYPES.items() if code == volume.array.dtype.str[1:]),
+        **other_fields,
+        "ElementType": next(n for n, code in _TYPES.items() if code == array.dtype.str[1:]),
         "ElementDataFile": "LOCAL",
     }
     with path.open("wb") as file:
         file.write("".join(f"{key} = {value}\n" for key, value in fields.items()).encode())
-        voxels.write_voxels(file, volume.array)
+        voxels.write_voxels(file, array)
 
 
 def _read_fields(file: BinaryIO) -> dict[str, str]:
