@@ -288,7 +288,8 @@ def test_a_cohort_takes_its_scts_from_a_folder_and_keeps_a_result_if_all_fail(cl
     assert "two: It has no plan" in done.err
     report = (out / "report.html").read_text(encoding="utf-8")
     assert "sCT&#39;s verdict" in report
-    assert "Target D95 (%)" in report
+    d95 = done.json["cases"]["one"]["structures"]["PTV"]["statistics"]["D95"]["difference_percent"]
+    assert f"<dt>Target D95 difference (%)</dt><dd>{d95:+.2f}</dd>" in report
 
     assert "CASES SCTS" in cli("dose", "check", scts, cases).err
     assert "Every case" in cli("dose", "check", cases, "-o", out, "--overwrite").err
@@ -308,3 +309,18 @@ def test_the_shares_that_may_go_untested(over, status):
 def test_a_run_that_is_stopped_while_noisy_needs_review():
     result = check(CT, CT, settings=QUICK.changed(noise_percent=0.05))
     assert (result.verdict, result.calculation.noise.histories) == ("review", 20_000)
+
+
+def test_an_arc_on_gas_and_an_unknown_bulk_are_refused():
+    structures = {**PTV, "Air": CT.with_array(CT.array < -500)}
+    with pytest.raises(InputError, match="Air holds no voxel that is tissue"):
+        check(CT, CT, arc="Air", target="PTV", structures=structures)
+    with pytest.raises(InputError, match="tissues or water"):
+        check(None, CT, bulk="Water")
+
+
+def test_the_dose_grid_may_have_exactly_the_most_voxels(monkeypatch):
+    monkeypatch.setattr("synthct.workflows.dose_images._MOST_DOSE_VOXELS", 30**3)
+    assert check(CT, CT).verdict == "pass"
+    with pytest.raises(InputError, match="31 x 31 x 31 voxels"):
+        check(CT, CT, settings=QUICK.changed(voxel_mm=3.99))

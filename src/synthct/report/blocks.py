@@ -35,11 +35,16 @@ class Badge:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text or badges. None is shown as a dash."""
+    """Rows of text or badges. None is shown as a dash.
+
+    Attributes:
+        remarks: For each row, sentences to stand under it, across the table.
+    """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
     caption: str = ""
+    remarks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class CaseRow:
         badness: Orders the cases of one verdict; more is worse.
         provenance: Of its sCT, where it has one that synthct made.
         labels: Further columns, of text that names nobody.
+        details: Further figures, which are summarised but stand under the case's picture.
     """
 
     name: str
@@ -52,6 +53,7 @@ class CaseRow:
     notes: Sequence[str] = ()
     provenance: Provenance | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    details: Figures = field(default_factory=dict)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -131,8 +133,9 @@ def cohort_page(
     ]
     for row in rows:
         picture = gallery.viewers.get(row.name) or gallery.pictures[row.name]
-        blocks = [picture, Checks(row.checks) if row.checks else None, Notes(row.notes)]
-        sections.append(Section(names[row.name], blocks))
+        details = {name: format(value, form) for (name, form), value in row.details.items()}
+        blocks = [picture, details and Facts(details), row.checks and Checks(row.checks)]
+        sections.append(Section(names[row.name], [*blocks, Notes(row.notes)]))
     banner = replace(cohort.banner, reasons=[*cohort.banner.reasons, *_warnings(cohort, rows)])
     return Page(cohort.title, banner, cohort.subject, sections, private, vars(record))
 
@@ -182,16 +185,16 @@ def _makers(rows: Sequence[CaseRow]) -> dict[str, str]:
 
 
 def _summaries(rows: Sequence[CaseRow]) -> dict[tuple[str, str], Summary]:
-    keys = dict.fromkeys(key for row in rows for key in row.figures)
-    return {key: summarise(row.figures.get(key, math.nan) for row in rows) for key in keys}
+    cases = [{**row.figures, **row.details} for row in rows]
+    keys = dict.fromkeys(key for figures in cases for key in figures)
+    return {key: summarise(figures.get(key, math.nan) for figures in cases) for key in keys}
 
 
 def _cases(
     cohort: Cohort, rows: Sequence[CaseRow], names: Mapping[str, str], *, anonymous: bool
 ) -> Table:
     lines: list[dict[str, object]] = [
-        {"Case": names[name], "Result": Badge("fail", "none"), "Why": "" if anonymous else why}
-        for name, why in cohort.failures.items()
+        {"Case": names[name], "Result": Badge("fail", "none")} for name in cohort.failures
     ]
     for row in rows:
         line: dict[str, object] = {"Case": names[row.name]}
@@ -200,10 +203,11 @@ def _cases(
             line["Seen in training"] = _SEEN_IN_TRAINING[row.trained_on]
         line |= row.labels
         line |= {heading: number(value, form) for (heading, form), value in row.figures.items()}
-        lines.append(line | {"Why": " ".join(reasons(row.checks))})
-    columns = [*dict.fromkeys(key for line in lines for key in line if key != "Why")]
-    columns += ["Why"] if any(line["Why"] for line in lines) else []
-    return Table(columns, [[line.get(column) for column in columns] for line in lines])
+        lines.append(line)
+    columns = [*dict.fromkeys(key for line in lines for key in line)]
+    why = ["" if anonymous else reason for reason in cohort.failures.values()]
+    why += [" ".join(reasons(row.checks)) for row in rows]
+    return Table(columns, [[line.get(name) for name in columns] for line in lines], remarks=why)
 
 
 def _record(

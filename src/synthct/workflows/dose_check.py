@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from synthct.core.errors import InputError
 from synthct.core.paths import PathLike, require_apart_from_cohort, require_no_input_in
@@ -83,6 +84,8 @@ def check(
     """
     if arc is not None and isocentre_mm is not None:
         raise InputError("An arc is centred on its structure. Leave out --isocentre.")
+    if bulk not in get_args(Bulk):
+        raise InputError(f"'{bulk}' is no kind of bulk density. Choose tissues or water.")
     if prescription is not None and not 0 < prescription < math.inf:
         raise InputError(f"The prescription must be above 0 Gy, not {prescription}.")
     if output is not None:

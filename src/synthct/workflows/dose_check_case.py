@@ -99,15 +99,15 @@ def check_case(
     treatment = _treatment(plan, reference, contours, links, options)
     labels, scans, images = _images(None if ct is None else reference, synthetic, links, options)
     patient = on_dose_grid(images, contours.structures, settings, links=links)
-    region = _target_mask(targets, patient, links)
+    region = _target_mask(targets, patient, links) if targets else None
     dose_validity.require_covered(patient.covered, region, name=synthetic.name)
+    aimed = None if arc is None else _target_mask([contours.named(arc)], patient, links)
 
     volumes, calculation = deliver(treatment, patient, settings, region=region, progress=progress)
     prescription_gy, source = options.prescription_gy, None
-    if arc is not None:
+    if aimed is not None:
         prescription_gy, source = prescription_gy or _ARC_PRESCRIPTION_GY, f"the mean in {arc}"
-        aimed = rasterise(contours.named(arc), patient.grid, links=links).array & patient.tissue
-        scale = prescription_gy / float(volumes[0].array[aimed].mean())
+        scale = prescription_gy / float(volumes[0].array[aimed & patient.tissue].mean())
         volumes = [volume.with_array(volume.array * scale) for volume in volumes]
     elif prescription_gy is None and _fits_prescription(volumes[0], treatment.plan):
         prescription_gy, source = treatment.plan.prescription_gy, "the plan's"
@@ -202,11 +202,7 @@ def _images(
     return labels, [ct, placed], [matter_of(scan, curve, settings) for scan in (ct, placed)]
 
 
-def _target_mask(
-    targets: Sequence[Structure], patient: Patient, links: FrameLinks | None
-) -> Array | None:
-    if not targets:
-        return None
+def _target_mask(targets: Sequence[Structure], patient: Patient, links: FrameLinks | None) -> Array:
     inside = reduce(np.logical_or, (rasterise(s, patient.grid, links=links).array for s in targets))
     if not (inside & patient.tissue).any():
         raise InputError(

@@ -98,8 +98,8 @@ def check_page(result: DoseCheck) -> Page:
         Layer(f"Dose, {labels[1]}", result.images.evaluated, wash),
         Layer(f"Dose, {labels[0]}", result.images.reference, wash, under=0),
     ]
-    sources = (*result.scans, *result.images.doses, result.images.structures)
-    subject = patient_facts(*(source.identity for source in sources))
+    others = (result.images.doses[0].identity, result.images.structures.identity)
+    subject = patient_facts(*(scan.identity for scan in result.scans), *others)
     subject |= {name: scan.name for name, scan in named.items()} | {"Plan": result.calculation.plan}
     sections = [
         *_sections(result, _views(result, images, doses, beam_model), labels),
@@ -115,12 +115,14 @@ def dose_row(name: str, result: DoseComparison) -> CaseRow:
     """Return a case's line in its cohort's report."""
     difference = result.target_difference_percent
     figures = {(_TARGET_DIFFERENCE, "+.2f"): difference}
-    if hottest := result.structures.get(result.target or ""):
-        for statistic, found in hottest.statistics.items():
-            figures[f"Target {statistic} (%)", "+.2f"] = found.difference_percent
     figures |= {(f"Gamma {name} (%)", ".2f"): rate for name, rate in result.gamma.items()}
     figures["Prescription (Gy)", ".2f"] = result.prescription_gy
-    return CaseRow(name, figures, abs(difference), result.checks, result.notes)
+    hottest = result.structures.get(result.target or "")
+    details = {
+        (f"Target {statistic} difference (%)", "+.2f"): found.difference_percent
+        for statistic, found in (hottest.statistics.items() if hottest else ())
+    }
+    return CaseRow(name, figures, abs(difference), result.checks, result.notes, details=details)
 
 
 def check_row(name: str, result: DoseCheck) -> CaseRow:
