@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, NamedTuple
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from synthct.core.progress import Progress
@@ -18,6 +19,11 @@ from synthct.learning.samples import Sample
 
 SYNTHESIS = "synthesis"
 """The name of the network that a model stores."""
+
+# Bounded, so that a slip in a recipe or a card is refused before a network is built from it.
+Width: TypeAlias = Annotated[int, Field(ge=2, le=2048)]
+Widths: TypeAlias = Annotated[tuple[Width, ...], Field(min_length=2, max_length=11)]
+Depth: TypeAlias = Annotated[int, Field(ge=0, le=32)]
 
 
 class Batch(NamedTuple):

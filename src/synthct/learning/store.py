@@ -49,7 +49,10 @@ class Model:
         )
         if not path.is_file() or file_checksum(path) != self.card.weights_sha256:
             raise damaged
-        method = build_method(self.card.recipe, channels=len(self.card.channels))
+        card = self.card
+        method = build_method(
+            card.recipe, channels=len(card.channels), name=self.folder / CARD_NAME
+        )
         try:
             method.network.load_state_dict(safetensors.torch.load_file(path))
         except RuntimeError as error:

@@ -25,7 +25,7 @@ def checked_settings(method: str, values: Mapping[str, Any], *, name: object) ->
     return parse_settings(METHODS[method].settings_type, values, name=name)
 
 
-def build_method(recipe: Recipe, *, channels: int) -> Method[Any]:
+def build_method(recipe: Recipe, *, channels: int, name: object = "The recipe") -> Method[Any]:
     """Return a recipe's method, with new weights."""
-    settings = checked_settings(recipe.method, recipe.settings, name="The recipe")
+    settings = checked_settings(recipe.method, recipe.settings, name=name)
     return METHODS[recipe.method](settings, channels=channels)

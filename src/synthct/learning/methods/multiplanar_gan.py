@@ -7,11 +7,11 @@ radiotherapy in prostate cancer", Frontiers in Oncology 12:969463, 2022.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,13 +20,11 @@ from synthct.core.parallel import spans
 from synthct.core.progress import Progress
 from synthct.core.recipe import Augmentation, Recipe, ShareBelowOne, Side
 from synthct.core.settings import Settings
-from synthct.learning.method import SYNTHESIS, Batch, Estimate, Loss, Method
+from synthct.learning.method import SYNTHESIS, Batch, Estimate, Loss, Method, Widths
 from synthct.learning.mutual_information import mutual_information
 from synthct.learning.networks.pix2pix import Discriminator, Generator
 from synthct.learning.pairs import HU_PER_UNIT, Pair
 from synthct.learning.samples import Sample, cut_sample
-
-Widths: TypeAlias = Annotated[tuple[PositiveInt, ...], Field(min_length=2)]
 
 _DISCRIMINATOR = "discriminator"
 _AXIS_ACROSS = {"axial": 0, "coronal": 1, "sagittal": 2}

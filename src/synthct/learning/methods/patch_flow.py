@@ -8,12 +8,11 @@ gradient back, so it costs the first estimate nothing.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 import torch
 from pydantic import (
-    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -27,7 +26,17 @@ from synthct.core.parallel import spans
 from synthct.core.progress import Progress
 from synthct.core.recipe import Augmentation, Shape, Share
 from synthct.core.settings import Settings
-from synthct.learning.method import SYNTHESIS, Batch, Estimate, Loss, Method, weighted_mean
+from synthct.learning.method import (
+    SYNTHESIS,
+    Batch,
+    Depth,
+    Estimate,
+    Loss,
+    Method,
+    Width,
+    Widths,
+    weighted_mean,
+)
 from synthct.learning.muon import Muon
 from synthct.learning.networks.flow_head import FlowHead
 from synthct.learning.networks.slice_unet import SliceUNet
@@ -57,12 +66,12 @@ class PatchFlowSettings(Settings):
         slab_slices: Slices predicted at once. It changes memory and time, not the result.
     """
 
-    reach: NonNegativeInt = 2
-    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (24, 32, 48, 64, 96)
-    encoder: tuple[NonNegativeInt, ...] = (1, 2, 2, 2, 2)
-    decoder: tuple[NonNegativeInt, ...] = (1, 1, 2, 2)
+    reach: Depth = 2
+    widths: Widths = (24, 32, 48, 64, 96)
+    encoder: tuple[Depth, ...] = (1, 2, 2, 2, 2)
+    decoder: tuple[Depth, ...] = (1, 1, 2, 2)
     flat_levels: NonNegativeInt = 8
-    flow_width: PositiveInt = 24
+    flow_width: Width = 24
     patch: Shape = (1, 96, 96)
     bone_share: Share = 0.75
     squared_weight: NonNegativeFloat = 1.0

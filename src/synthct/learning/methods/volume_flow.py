@@ -7,12 +7,11 @@ Hadzic, Joham and Urschler, "Flow Matching for Conditional MRI-CT and CBCT-CT Im
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
 from pydantic import (
-    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -24,13 +23,12 @@ from torch import Tensor, nn
 from synthct.core.progress import Progress
 from synthct.core.recipe import Augmentation, Recipe, ShareBelowOne
 from synthct.core.settings import Settings
-from synthct.learning.method import SYNTHESIS, Batch, Estimate, Loss, Method
+from synthct.learning.method import SYNTHESIS, Batch, Estimate, Loss, Method, Widths
 from synthct.learning.networks.volume_unet import VolumeUNet
 from synthct.learning.pairs import Pair
 from synthct.learning.samples import Sample, cut_sample
 
 Solver: TypeAlias = Literal["euler", "midpoint", "rk4"]
-Width: TypeAlias = Annotated[int, Field(ge=2)]
 
 _NETWORK_KEYS = {"widths", "attention_levels", "groups", "dropout", "time_scale", "checkpointing"}
 
@@ -46,7 +44,7 @@ class VolumeFlowSettings(Settings):
         validation_steps: Euler steps for a validation case during training.
     """
 
-    widths: Annotated[tuple[Width, ...], Field(min_length=2)] = (64, 64, 128, 192, 256)
+    widths: Widths = (64, 64, 128, 192, 256)
     attention_levels: NonNegativeInt = 2
     groups: PositiveInt = 32
     dropout: ShareBelowOne = 0.05
