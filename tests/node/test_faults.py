@@ -155,6 +155,15 @@ def test_a_full_disk_is_not_called_a_damaged_queue(tmp_path):
     Store(tmp_path).close()
 
 
+@pytest.mark.parametrize("word", [b"crashex", b"crashe\xff", b"crash)("])
+def test_a_queue_with_a_damaged_table_is_refused(tmp_path, word):
+    Store(tmp_path).close()
+    path = tmp_path / "queue.sqlite"
+    path.write_bytes(path.read_bytes().replace(b"crashes", word))
+    with pytest.raises(InputError, match="is damaged"):
+        Store(tmp_path)
+
+
 def test_an_unwritable_folder_stops_the_start(copier, tmp_path, monkeypatch):
     config = write_config(tmp_path)
     monkeypatch.setattr(os, "access", lambda *_: False)  # Permission bits would not stop root.
@@ -172,6 +181,7 @@ def test_patient_data_is_private_even_in_a_folder_that_is_open_to_all(desk, tmp_
     assert len(entries) == 5
 
 
+@pytest.mark.slow
 def test_a_second_node_gets_neither_the_folder_nor_a_port(tmp_path, copier, monkeypatch):
     # This is how Windows treats SO_REUSEADDR.
     monkeypatch.setattr(http.server.HTTPServer, "allow_reuse_port", True)
@@ -190,6 +200,7 @@ def test_a_second_node_gets_neither_the_folder_nor_a_port(tmp_path, copier, monk
     synthct.serve(config).close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name", "status"),
     [(evt.Event, "dataset", MALFORMED), (Intake, "accept", OUT_OF_RESOURCES)],

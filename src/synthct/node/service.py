@@ -89,7 +89,7 @@ def serve(config: Config) -> Node:
         )
 
 
-def _sole_owner(settings: NodeSettings) -> filelock.AcquireReturnProxy:
+def _sole_owner(settings: NodeSettings) -> contextlib.AbstractContextManager[object]:
     make_node_folder(settings.folder)
     try:
         return filelock.FileLock(settings.folder / LOCK_NAME, thread_local=False).acquire(timeout=0)

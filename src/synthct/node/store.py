@@ -17,6 +17,11 @@ QUEUE_NAME = "queue.sqlite"
 LOCK_NAME = "node.lock"
 _SCHEMA = Path(__file__).with_name("schema.sql")
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
+_PASSING_ERRORS = tuple(
+    f"SQLITE_{name}"
+    for name in ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "PROTOCOL")
+)
+_COLUMNS = "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c"
 
 
 class QueueError(SynthctError):
@@ -38,6 +43,7 @@ class Store:
                 self._path, timeout=60, isolation_level=None, check_same_thread=False
             )
         self._database.row_factory = sqlite3.Row
+        self._database.text_factory = lambda text: text.decode(errors="replace")
         try:
             self._prepare()
         except BaseException:
@@ -49,12 +55,13 @@ class Store:
         require_known_format(version, newest=QUEUE_FORMAT, name=self._path)
         for pragma in _PRAGMAS:
             self.sql(f"PRAGMA {pragma}")
-        if not version:
-            schema = _SCHEMA.read_text(encoding="utf-8")
-            with self._access():
+        schema = _SCHEMA.read_text(encoding="utf-8")
+        with self._access():
+            if not version:
                 self._database.executescript(
                     f"BEGIN; {schema} PRAGMA user_version = {QUEUE_FORMAT}; COMMIT;"
                 )
+            _require_sound(self._database, schema)
         for folder in (self.received, self.results):
             folder.mkdir(mode=0o700, exist_ok=True)
         flush(self.folder)
@@ -64,11 +71,12 @@ class Store:
         with self._lock:
             try:
                 yield
-            except sqlite3.OperationalError as error:
-                raise QueueError(
-                    f"{self._path} cannot be used: {error}. Check the free space and your rights."
-                ) from error
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if getattr(error, "sqlite_errorname", "").startswith(_PASSING_ERRORS):
+                    raise QueueError(
+                        f"{self._path} cannot be used: {error}. "
+                        "Check the free space and your rights there."
+                    ) from error
                 raise InputError(
                     f"{self._path} is damaged ({error}). Restore it from a copy."
                 ) from error
@@ -131,6 +139,14 @@ class Store:
     def result_paths(self, job: int, content: str) -> list[Path]:
         """Return the images of a result, without what a file manager may have left among them."""
         return sorted((self.result_folder(job) / content).glob("*.dcm"))
+
+
+def _require_sound(database: sqlite3.Connection, schema: str) -> None:
+    with contextlib.closing(sqlite3.connect(":memory:")) as fresh:
+        missing = set(fresh.executescript(schema).execute(_COLUMNS))
+    missing -= set(map(tuple, database.execute(_COLUMNS)))
+    if missing or database.execute("PRAGMA quick_check").fetchone()[0] != "ok":
+        raise sqlite3.DatabaseError("its tables are not sound")
 
 
 def require_node_folder(folder: Path) -> None:
