@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis.extra.numpy import array_shapes, arrays
 from phantom_scans import distance_mm
 from scipy import ndimage
 
@@ -9,7 +11,7 @@ from synthct.core.scan import Scan
 from synthct.core.volume import Volume
 from synthct.imaging.body import body_mask
 from synthct.imaging.field_of_view import field_of_view
-from synthct.imaging.morphology import on_axes_of
+from synthct.imaging.morphology import dilate, on_axes_of, over_squares
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.images import read_scan
 
@@ -41,6 +43,16 @@ def assert_is_the_body(mask, body=BODY):
 )
 def test_the_outline_is_found_with_gas_and_bone_inside(array, modality):
     assert_is_the_body(mask_of(array, modality))
+
+
+@given(arrays(np.int8, array_shapes(min_dims=3, max_dims=3, max_side=6)))
+def test_neighbourhoods_are_scipys_and_stay_within_their_row_and_slice(values):
+    values = values.T  # Not contiguous.
+    assert np.array_equal(
+        over_squares(np.minimum, values), ndimage.minimum_filter(values, (1, 3, 3))
+    )
+    cross = ndimage.generate_binary_structure(2, 1)[None]
+    assert np.array_equal(dilate(values > 0), ndimage.binary_dilation(values > 0, cross))
 
 
 def test_the_order_of_the_axes_does_not_matter():

@@ -18,9 +18,12 @@ from synthct.imaging.body import body_mask
 from synthct.imaging.morphology import dilate
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.qa import artefacts
+from synthct.qa.coverage import side_cut, truncation_check
+from synthct.qa.headers import header_checks
+from synthct.qa.measures import measure
 from synthct.qa.prediction_checks import prediction_checks
 from synthct.qa.scope import described
-from synthct.qa.view import View
+from synthct.qa.view import Finding, View
 from synthct.resample import resample
 from synthct.synthesis.ensemble import Synthesis
 from synthct.synthesis.pairing import RegisteredPair
@@ -187,8 +190,8 @@ def test_swapped_dixon_channels_are_noticed():
 
 
 def test_measures_agree_with_what_was_put_in():
-    def measured(measure, change):
-        return measure(View.of(source_of(Scan.of(changed(change)), "t1", phantom(9).body))).value
+    def measured(of_scan, change):
+        return of_scan(View.of(source_of(Scan.of(changed(change)), "t1", phantom(9).body))).value
 
     flat = 1000 * phantom(9).body.array
     ramp = np.geomspace(1, 3, flat.shape[2])
@@ -269,9 +272,111 @@ def test_uncertainty_and_disagreement_are_held_to_the_validation_cases():
         checks = examine(raw_error=raw_error, disagreement_hu=error_hu)
         return checks["uncertainty"].status, checks["agreement"].status
 
-    assert outcomes(20) == ("pass", "pass")
-    assert outcomes(40) == ("review", "review")
+    # The half-width is 2 x (error + 3 HU), against 1.3 x 50 HU. The validation MAE is 30 HU.
+    assert outcomes(29.4) == ("pass", "pass")
+    assert outcomes(29.9) == ("review", "pass")
+    assert outcomes(30.1) == ("review", "review")
     assert examine()["uncertainty"].status == "not checked"
+
+
+def on_both_sides(status_at, limit):
+    return status_at(0.995 * limit), status_at(1.005 * limit)
+
+
+# By how much a measure may lie below and above the training scans, and what is always fine.
+STATED_LIMITS = {
+    "body size": (1.6, 1.5, None),
+    "fat signal": (1.4, 1.6, None),
+    "contrast": (1.3, 1.4, None),
+    "texture": (1.6, 2.5, None),
+    "noise": (None, 2.5, 0.02),
+    "blur": (None, 1.7, None),
+    "ghosting": (None, 1.5, 0.1),
+    "motion": (None, 2, 0.04),
+    "shading": (None, 1.3, 1.5),
+    "signal void": (None, 1.3, 14),
+    "notch": (None, 1.3, 12),
+    "hot spot": (None, 1.3, 1.8),
+    "offset": (None, 2, 0.12),
+    "wrap-around": (None, 1.2, 0.7),
+    "metal": (None, 1.5, 0.5),
+    "saturation": (None, 2, 0.05),
+    "slice jump": (None, 1.5, 2.2),
+    "slice order": (None, 1.2, 0.93),
+    "bone": (None, 2, 0.2),
+    "fat": (None, 1.35, 0.8),
+    "gas": (None, 1.5, 20),
+    "soft-tissue contrast": (None, 1.25, 0.85),
+}
+
+
+def test_each_measure_turns_at_its_stated_limits():
+    rules = {}
+    for kind in ("t1", "cbct"):
+        view = View.of(source_of(scan_of(phantom(9), kind), kind))
+        rules |= {name: rule for name, rule, _ in measure(view, view.image, view.body)}
+    assert rules.keys() == STATED_LIMITS.keys()
+
+    def sides(name, limit, usual):
+        return on_both_sides(lambda v: rules[name].judge(name, Finding(v), usual).status, limit)
+
+    for name, (below, above, fine) in STATED_LIMITS.items():
+        beyond = "fail" if name == "soft-tissue contrast" else "review"
+        assert sides(name, 200 * above, (100, 200)) == ("pass", beyond), name
+        assert sides(name, 100 / (below or 1e6), (100, 200)) == (
+            beyond if below else "pass",
+            "pass",
+        )
+        for usual in ((0, 0), None) if fine else ():
+            assert sides(name, fine, usual) == ("pass", beyond), name
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "usual", "margin"),
+    [
+        ("field strength", "field_strength_tesla", 1.5, 1.1),
+        ("repetition time", "repetition_time_ms", 500, 1.5),
+        ("echo time", "echo_time_ms", 10, 1.5),
+        ("spacing", None, 3, 1.15),
+    ],
+)
+def test_a_header_turns_at_its_stated_limits(name, key, usual, margin):
+    scope = card_of("t1").scope
+    card = card_of("t1").changed(
+        scope=scope.changed(ranges={"echo time": (10, 10), **scope.ranges})
+    )
+
+    def status_at(value):
+        header = replace(HEADER, **{key: value}) if key else HEADER
+        checks = header_checks(header, np.array([4, 3, 3 if key else value]), card)
+        return {check.name: check.status for check in checks}[name]
+
+    assert on_both_sides(status_at, usual * margin) == ("pass", "review")
+    assert on_both_sides(status_at, usual / margin) == ("review", "pass")
+
+
+def test_truncation_turns_at_its_stated_limits():
+    def is_cut(length_mm):
+        body = np.zeros((3, 100, 100), bool)
+        body[:, 20:80, 20:80] = body[:, 30 : 30 + length_mm, :20] = True
+        grid = Grid.from_axes(body.shape, spacing_mm=(3, 1, 1))
+        scan = Scan.of(Volume(1000 * body + RANDOM.uniform(1, 20, body.shape), grid))
+        return side_cut(View.of(source_of(scan, "t1", Volume(body, grid)))) is not None
+
+    def status_at(share):
+        card = card_of("t1").changed(scope=card_of("t1").scope.changed(cut_share=share))
+        return truncation_check(Finding(50), card, filled_in=False).status
+
+    assert (is_cut(39), is_cut(40)) == (False, True)
+    assert on_both_sides(status_at, 0.25) == ("fail", "review")
+    assert on_both_sides(status_at, 0.6) == ("review", "pass")
+
+
+def test_a_fifth_of_an_sct_must_be_soft_tissue():
+    def status(share):
+        return examine(sct=changed(lambda a: 500 * (RANDOM.random(a.shape) > share)))["plausible"]
+
+    assert (status(0.19).status, status(0.21).status) == ("fail", "pass")
 
 
 def test_a_card_with_no_ranges_leaves_only_the_fixed_limits():

@@ -5,10 +5,11 @@ from scipy import ndimage
 
 from synthct.core.errors import InputError
 from synthct.core.hounsfield import AIR_HU, MIN_HU
+from synthct.core.parallel import spans, thread_map
 from synthct.core.scan import Modality, Scan
 from synthct.core.volume import Array, Volume
 from synthct.imaging.field_of_view import field_of_view
-from synthct.imaging.morphology import axial, dilate, erode, fill_holes, on_axes_of
+from synthct.imaging.morphology import axial, dilate, erode, fill_holes, on_axes_of, over_squares
 
 _BLOCK_MM = 3.0
 _NARROWEST_AIR_MM = 12.0  # Dark gaps thinner than this may be cortical bone on an MR.
@@ -16,6 +17,7 @@ _SMALLEST_PART_MM3 = 1000.0
 _SKIN_SHARE = 0.15  # Of the brightest MR signal nearby.
 _SOLID = 0.45  # Of the density of water.
 _THICKEST_RAIL_MM2 = 600.0
+_SLAB_VOXELS = 2**19  # So many stay in the cache.
 
 
 def body_mask(scan: Scan, *, modality: Modality) -> Volume:
@@ -30,7 +32,8 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     values, grid = image.array, image.grid
     factors = np.maximum(np.round(_BLOCK_MM / grid.spacing_mm[1:]), 1).astype(int)
     block_mm = grid.spacing_mm * [1, *factors]
-    blocks = np.stack([_pooled(plane, factors) for plane in values])
+    slabs = spans(len(values), most=max(_SLAB_VOXELS // values[0].size, 1))
+    blocks = np.concatenate(thread_map(lambda slab: _pooled(values[slab], factors), slabs))
     if not np.isfinite(blocks).all():
         raise InputError(f"{scan.name} has NaN or infinite voxels. Export it again.")
     known = field_of_view(scan, modality=modality) if modality == "CBCT" else scan.field_of_view
@@ -42,13 +45,13 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
             blocks = ndimage.uniform_filter(blocks, (1, 3, 3))
         threshold = _mr_threshold(values, blocks, factors)
         tissue = _without_specks(blocks > threshold, block_mm)
-        limits = (np.maximum(threshold, _SKIN_SHARE * _brightest_near(plane)) for plane in blocks)
+        limits = np.maximum(threshold, _SKIN_SHARE * over_squares(np.maximum, blocks))
     else:
         air, water = (AIR_HU, 0.0) if modality == "CT" else grey_scale(blocks)
         density = (blocks - air) / max(water - air, 1e-12)
         least = np.full(len(blocks), _SOLID) if modality == "CT" else _least_solid(density, seen)
         tissue = _without_couch(density, density > least[:, None, None], block_mm)
-        limits = (np.asarray(air + level * (water - air), np.float32) for level in least)
+        limits = (air + least * (water - air)).astype(np.float32)[:, None, None]
     if not tissue.any():
         raise InputError(
             f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."
@@ -56,8 +59,11 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     body = ~_outside(~tissue, seen, block_mm)
 
     result = np.empty(grid.shape, bool)
-    for index, (plane, limit) in enumerate(zip(values, limits, strict=True)):
-        result[index] = _with_fine_skin(plane, body[index], limit, factors)
+
+    def refine(slab: slice) -> None:
+        result[slab] = _with_fine_skin(values[slab], body[slab], limits[slab], factors)
+
+    thread_map(refine, slabs)
     if measured is not None:
         result &= measured
     return on_axes_of(Volume(result, grid), scan.grid)
@@ -81,13 +87,17 @@ def grey_scale(values: Array) -> tuple[float, float]:
     return air, water
 
 
-def _pooled(plane: Array, factors: Array) -> Array:
+def _pooled(values: Array, factors: Array) -> Array:
     """Return the means of blocks of pixels; the last ones repeat the edge."""
-    extra = -np.array(plane.shape) % factors
-    plane = np.pad(plane, [(0, extra[0]), (0, extra[1])], mode="edge").astype(np.float32)
-    rows = sum(plane[start :: factors[0]] for start in range(factors[0]))
-    total = sum(np.asarray(rows)[:, start :: factors[1]] for start in range(factors[1]))
-    return np.asarray(total / float(factors.prod()))
+    for axis, factor in zip((1, 2), factors, strict=True):
+        lines = values.swapaxes(1, axis)
+        total = lines[:, ::factor].astype(np.float32)
+        for start in range(1, factor):
+            part = lines[:, start::factor].astype(np.float32, copy=False)
+            total[:, : part.shape[1]] += part
+            total[:, part.shape[1] :] += lines[:, -1:].astype(np.float32)
+        values = total.swapaxes(1, axis)
+    return np.asarray(values / float(factors.prod()))
 
 
 def _mr_threshold(values: Array, blocks: Array, factors: Array) -> float:
@@ -119,7 +129,7 @@ def _mr_threshold(values: Array, blocks: Array, factors: Array) -> float:
 
 def _without_specks(tissue: Array, block_mm: Array) -> Array:
     core = erode(tissue)
-    labels, _ = ndimage.label(dilate(core, 6, within=tissue))
+    labels, _ = ndimage.label(dilate(core, 6, within=tissue), output=np.intp)
     keep = np.bincount(labels.ravel()) * block_mm.prod() >= _SMALLEST_PART_MM3
     keep[0] = False
     return np.asarray(keep.take(labels))
@@ -154,13 +164,11 @@ def _outside(dark: Array, seen: Array | bool, block_mm: Array) -> Array:
     radius = max(round(_NARROWEST_AIR_MM / 2 / block_mm[1]), 1)
     wide = ~fill_holes(~erode(dark, radius))
     empty = dark.all(axis=(1, 2), keepdims=True)
-    labels, count = ndimage.label(wide & seen & ~empty)
+    air = wide & seen & ~empty
+    parts = ndimage.label(air)[0][air]
     flanked = _between(~dark, axis=1) | _between(~dark, axis=2)
-    sizes = np.bincount(labels.ravel())
-    is_air = np.bincount(labels[flanked], minlength=count + 1) < 0.65 * sizes
-    is_air[0] = False
-    air = is_air.take(labels) | empty | (wide & np.logical_not(seen))
-    return dilate(air, radius + 1, within=dark)
+    air[air.copy()] = (np.bincount(parts, flanked[air]) < 0.65 * np.bincount(parts)).take(parts)
+    return dilate(air | empty | (wide & np.logical_not(seen)), radius + 1, within=dark)
 
 
 def _between(mask: Array, *, axis: int) -> Array:
@@ -172,15 +180,12 @@ def _between(mask: Array, *, axis: int) -> Array:
     return np.asarray((at >= first) & (at < after_last))
 
 
-def _brightest_near(plane: Array) -> Array:
-    padded = np.pad(plane, 1, mode="edge")
-    rows = np.maximum(np.maximum(padded[:-2], padded[2:]), padded[1:-1])
-    return np.asarray(np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1]))
-
-
-def _with_fine_skin(plane: Array, body: Array, limit: Array, factors: Array) -> Array:
+def _with_fine_skin(values: Array, body: Array, limit: Array, factors: Array) -> Array:
     """Decide pixel by pixel in the blocks on either side of the outline."""
     limit = np.where(erode(body), -np.inf, np.where(dilate(body), limit, np.inf))
-    limit = limit.repeat(factors[1], axis=1).repeat(factors[0], axis=0)
-    inside = plane > limit[: plane.shape[0], : plane.shape[1]]
+    limit = limit.repeat(factors[1], axis=2)[..., : values.shape[2]]
+    inside = np.empty(values.shape, bool)
+    for start in range(factors[0]):
+        rows = values[:, start :: factors[0]]
+        np.greater(rows, limit[:, : rows.shape[1]], out=inside[:, start :: factors[0]])
     return erode(dilate(dilate(erode(inside))))

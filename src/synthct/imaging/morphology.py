@@ -21,19 +21,39 @@ def axial(volume: Volume) -> Volume:
 def dilate(mask: Array, steps: int = 1, *, within: Array | None = None) -> Array:
     """Grow by an octagon of this radius in voxels, moving only through `within` if given."""
     for step in range(steps):
-        grown = mask.copy()
-        grown[..., 1:] |= mask[..., :-1]
-        grown[..., :-1] |= mask[..., 1:]
+        grown = _along_rows(np.logical_or, mask)
         source = grown.copy() if step % 2 else mask
         grown[..., 1:, :] |= source[..., :-1, :]
         grown[..., :-1, :] |= source[..., 1:, :]
-        mask = grown if within is None else mask | (grown & within)
+        if within is not None:
+            grown &= within
+            grown |= mask
+        mask = grown
     return mask
 
 
 def erode(mask: Array, steps: int = 1) -> Array:
     """Shrink by an octagon of this radius in voxels. The edge of the array does not eat in."""
     return ~dilate(~mask, steps)
+
+
+def over_squares(pick: np.ufunc, values: Array) -> Array:
+    """Return `np.maximum` or `np.minimum` of the 3 x 3 pixels round each."""
+    rows = _along_rows(pick, values)
+    result = rows.copy()
+    pick(result[..., 1:, :], rows[..., :-1, :], out=result[..., 1:, :])
+    pick(result[..., :-1, :], rows[..., 1:, :], out=result[..., :-1, :])
+    return result
+
+
+def _along_rows(pick: np.ufunc, values: Array) -> Array:
+    """Combine each pixel with those beside it. One long line is faster than many short ones."""
+    result, line = np.empty(values.shape, values.dtype), values.ravel()
+    inner = result.ravel()[1:-1]
+    pick(pick(line[:-2], line[2:], out=inner), line[1:-1], out=inner)
+    for end, pair in ((0, values[..., :2]), (-1, values[..., -2:])):
+        pick(pair[..., 0], pair[..., -1], out=result[..., end])
+    return result
 
 
 def fill_holes(mask: Array) -> Array:

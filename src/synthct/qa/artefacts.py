@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from synthct.core.volume import Array
-from synthct.imaging.morphology import erode
+from synthct.imaging.morphology import erode, over_squares
 from synthct.qa.view import FEWEST_VOXELS, Finding, View, place, sample
 
 _NEAREST_GHOST_MM = 15.0
@@ -166,7 +166,7 @@ def floor(view: View) -> Finding:
 
 def hot_spot(view: View) -> Finding:
     """Return the signal of the brightest patch of about 8 mm, over that of bright tissue."""
-    patches = ndimage.minimum_filter(view.image, (1, 3, 3))
+    patches = over_squares(np.minimum, view.image)
     index = np.unravel_index(patches.argmax(), patches.shape)
     return Finding(float(patches[index]), place(view.grid, index))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from synthct.core.card import Card
@@ -90,8 +91,9 @@ def notch_width(view: View) -> Finding:
     """
     outline, spacing_mm = fill_holes(view.body & ~view.dark), view.grid.spacing_mm
     slices = round(_LONGEST_NOTCH_MM / spacing_mm[0]) | 1
-    grown = ndimage.maximum_filter1d(np.pad(outline, [(slices,), (0,), (0,)]), slices, axis=0)
-    notches = ndimage.minimum_filter1d(grown, slices, axis=0)[slices:-slices] & ~outline & view.dark
+    padded = np.pad(outline, [(slices - 1,), (0,), (0,)])
+    closed = _over_runs(np.logical_and, _over_runs(np.logical_or, padded, slices), slices)
+    notches = closed & ~outline & view.dark
     widest = Finding(0.0)
     for index in np.flatnonzero(erode(notches).any(axis=(1, 2))):
         depths_mm = ndimage.distance_transform_edt(np.pad(notches[index], 1), spacing_mm[1:])
@@ -100,6 +102,11 @@ def notch_width(view: View) -> Finding:
             row, column = np.unravel_index(depths_mm.argmax(), depths_mm.shape)
             widest = Finding(width_mm, place(view.grid, (index, row - 1, column - 1)))
     return widest
+
+
+def _over_runs(pick: np.ufunc, mask: Array, length: int) -> Array:
+    """Combine each run of so many slices. It is many times faster than scipy's filters."""
+    return np.asarray(pick.reduce(sliding_window_view(mask, length, axis=0), axis=-1))
 
 
 def blank_slices_check(view: View) -> Check:

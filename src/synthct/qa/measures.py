@@ -11,6 +11,7 @@ import numpy as np
 
 from synthct.core.card import Range
 from synthct.core.hounsfield import BONE_ABOVE_HU, GAS_BELOW_HU
+from synthct.core.parallel import thread_map
 from synthct.core.verdict import Check
 from synthct.core.volume import Array
 from synthct.imaging.morphology import erode, fill_holes
@@ -150,8 +151,9 @@ def measure(view: View, hu: Array, known: Array) -> Iterator[tuple[str, Rule, Fi
         hu: Its CT or sCT, on the view's grid.
         known: Where that has data.
     """
-    for rule, of_scan in (_OF_A_SCAN | _OF_A_MODALITY[view.source.modality]).items():
-        yield rule.name, rule, of_scan(view)
+    rules = _OF_A_SCAN | _OF_A_MODALITY[view.source.modality]
+    for rule, finding in zip(rules, thread_map(lambda r: rules[r](view), rules), strict=True):
+        yield rule.name, rule, finding
     for channel, values in view.channels.items():
         for rule, of_channel in _OF_A_CHANNEL.items():
             name = f"{rule.name}, {channel}" if len(view.channels) > 1 else rule.name

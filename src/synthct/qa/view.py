@@ -73,7 +73,7 @@ class View:
             air = _air(large, source.modality)
             small -= air
             large -= air
-        image, slices = np.sum(coarse, axis=0), np.sum(whole, axis=0)
+        image, slices = sum(coarse[1:], coarse[0]), sum(whole[1:], whole[0])
         dim, bright = _levels(image, mask)
         dark = image < _DARK * dim
         rim = dilate(~mask, round(_WIDEST_RIM_MM / coarse_grid.spacing_mm[1]), within=dark)
