@@ -106,7 +106,9 @@ def test_an_inverted_reg_or_a_falsely_shared_frame_is_flagged(actual, linked, st
 def test_targets_keep_their_shape_and_organs_follow_the_anatomy():
     warp = bend(GRID, 8)
     drawn = {name: resample(m, GRID, fill=False, warp=warp) for name, m in GASSY.structures.items()}
-    drawn["PTV skin"] = drawn["Skin"] = resample(GASSY.body, GRID, fill=False, warp=warp)
+    drawn["PTV skin"] = drawn["Tumour bed"] = drawn["Skin"] = resample(
+        GASSY.body, GRID, fill=False, warp=warp
+    )
     ct = resample(GASSY.ct, GRID, fill=None, warp=warp)
     result = adapt(GASSY.cbct, ct, structures=StructureSet.of(drawn))
     rigidly = resample(drawn["Skin"], GRID, fill=False, warp=Warp(result.registration.rigid)).array
@@ -118,7 +120,15 @@ def test_targets_keep_their_shape_and_organs_follow_the_anatomy():
     assert dice("FemoralHead_L", GASSY.structures["FemoralHead_L"].array) > 0.9
     assert dice("Skin", BODY) > dice("Skin", rigidly)
     assert dice("PTV skin", rigidly) > 0.995 > dice("PTV skin", BODY)
+    assert dice("Tumour bed", rigidly) > 0.995
     assert dice("External", BODY) > 0.99
+    (note,) = result.structures.notes
+    assert ("'Skin'" in note, "'PTV skin'" in note) == (True, False)
+
+
+def test_a_cbct_given_as_the_planning_ct_asks_for_review():
+    checks = {check.name: check.status for check in adapt(GASSY.ct, GASSY.cbct).checks}
+    assert checks["planning CT"] == "review"
 
 
 @pytest.mark.parametrize("couch", [False, True])
@@ -162,6 +172,7 @@ def test_another_patients_ct_is_refused(other):
         (GASSY.ct.crop(np.s_[:2, :, :]), {}, "do not overlap"),
         (GASSY.t1, {}, "not in HU"),
         (GASSY.ct.with_array(GASSY.ct.array.clip(-1024) + 1000), {}, "not in HU"),
+        (GASSY.ct.with_array(np.where(BODY, GASSY.ct.array + 1000, -1000)), {}, "not in HU"),
         (GASSY.ct.with_array(GASSY.ct.array / 1000), {}, "not in HU"),
         (GASSY.ct.with_array(GASSY.ct.array.clip(-160, 240)), {}, "not in HU"),
         (relocated(GASSY.ct, np.eye(4), "2.25.9"), {"frame": "planning"}, "REG"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from synthct.core.errors import InputError
-from synthct.core.hounsfield import MIN_HU
+from synthct.core.hounsfield import BONE_ABOVE_HU, MIN_HU
 from synthct.core.scan import Scan
 
 _FAT_BELOW_HU = -50
@@ -16,7 +16,7 @@ def require_hounsfield(ct: Scan) -> None:
     lowest = sample.min()
     has_air_or_fat = np.mean((sample >= MIN_HU) & (sample < _FAT_BELOW_HU)) > 0.001
     is_windowed = lowest > -500 and np.mean(sample == lowest) > 0.05
-    if has_air_or_fat and not is_windowed:
+    if has_air_or_fat and not is_windowed and np.median(sample) <= BONE_ABOVE_HU:
         return
     if len(np.unique(sample)) > _MOST_VALUES_OF_A_DRAWN_PHANTOM:
         raise InputError(

@@ -8,13 +8,17 @@ from synthct.core.scan import Identity, Scan
 from synthct.core.structures import name_key
 from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
+from synthct.imaging.body import grey_scale
 from synthct.imaging.ct_scale import require_hounsfield
+from synthct.imaging.morphology import erode
 from synthct.imaging.registration import Registration
+from synthct.imaging.smoothing import smooth
 from synthct.synthesis.planning_ct.views import Views
 
 _LARGEST_SET_UP_ERROR_MM = 10.0
 _IMPOSSIBLE_SET_UP_ERROR_MM = 30.0
 _LARGEST_OVERRIDDEN_SHARE = 0.08
+_WIDEST_SPREAD_RATIO = 1.15  # Simulated CBCTs have 1.35 to 2.4 times the spread of their CT.
 
 
 def require_same_patient(scan: Scan, other: Identity | None, *, name: str) -> Check:
@@ -73,6 +77,32 @@ def set_up_check(stored: Floats, found: Floats, body: Volume) -> Check:
         "review" if apart_mm <= _IMPOSSIBLE_SET_UP_ERROR_MM else "fail",
         f"{message} Check that it is this scan's, and not inverted.",
     )
+
+
+def ct_quality_check(views: Views) -> Check:
+    """Notice a CBCT given as the planning CT: its shading smears the peaks of fat and muscle."""
+    every = np.s_[:, ::2, ::2]
+    compared = (views.body & views.sound & views.prior_body & views.prior_known)[every]
+    densities = []
+    for image in (views.prior, views.today):
+        air, water = grey_scale(image)
+        blurred = smooth(Volume(image, views.grid).crop(every), 2.0).array
+        densities.append((blurred - air) / (water - air))
+        compared &= np.abs(densities[-1] - 1) < 0.4
+    compared = erode(compared)
+    if np.count_nonzero(compared) < 1000:
+        return Check("planning CT", "not checked", "The scans share too little soft tissue.")
+    ratio = _spread(densities[0][compared]) / _spread(densities[1][compared])
+    message = f"The planning CT's soft tissue has {ratio:.2f} times the spread of today's."
+    if ratio <= _WIDEST_SPREAD_RATIO:
+        return Check("planning CT", "pass", message)
+    return Check("planning CT", "review", f"{message} Check that the two were not swapped.")
+
+
+def _spread(densities: Array) -> float:
+    """Return how many bins of about 10 HU the values fill in effect, from their entropy."""
+    shares = np.histogram(densities, 80, (0.6, 1.4))[0] / len(densities)
+    return float(1 / np.prod(shares**shares))
 
 
 def coverage_check(views: Views) -> Check:

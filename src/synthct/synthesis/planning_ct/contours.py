@@ -12,8 +12,8 @@ from synthct.rasterise import sample_mask
 from synthct.resample import Warp, resample
 from synthct.synthesis.planning_ct.layout import spanning
 
-_RIGID_KINDS = ("GTV", "CTV", "ITV", "PTV", "SUPPORT", "FIXATION")
-_TARGET_NAME = re.compile(r"[GCIP]TV", re.IGNORECASE)
+_RIGID_KINDS = ("GTV", "CTV", "ITV", "PTV", "TREATED_VOLUME", "SUPPORT", "FIXATION")
+_TARGET_NAME = re.compile(r"[GCIP]TV|tumou?r|target|boost|lesion", re.IGNORECASE)
 _OUTLINE_NAMES = ("body", "external", "outline", "patient")
 
 
@@ -28,24 +28,28 @@ def carry_structures(
         warp: From the points of `body` to the planning CT's.
         rigid: Likewise, for targets, whose shape and margins must not change.
     """
-    outlines = [s for s in structures.structures if _is_outline(s)] or [Structure("External", body)]
-    carried = [replace(outline, region=body, kind="EXTERNAL") for outline in outlines[:1]]
-    notes = list(structures.notes)
-    for structure in structures.structures:
-        if structure is outlines[0]:
-            continue
+    listed = structures.structures
+    outlines = [s for s in listed if s.kind == "EXTERNAL"]
+    outlines += [s for s in listed if name_key(s.name) in _OUTLINE_NAMES]
+    outline = outlines[0] if outlines else Structure("External", body)
+    carried, notes = [replace(outline, region=body, kind="EXTERNAL")], list(structures.notes)
+    for structure in (s for s in listed if s is not outline):
         mask = sample_mask(structure, step_mm=body.grid.spacing_mm / 2)
-        is_rigid = structure.kind in _RIGID_KINDS or _TARGET_NAME.search(structure.name)
-        moved = _carried(mask, body.grid, Warp(rigid) if is_rigid else warp)
+        moved = _carried(mask, body.grid, Warp(rigid) if _is_rigid(structure) else warp)
         if moved is None:
             notes.append(f"'{structure.name}' has no voxel in the synthetic CT and was left out.")
         else:
             carried.append(replace(structure, region=moved))
+    if guessed := [f"'{s.name}'" for s in carried if not s.kind and not _is_rigid(s)]:
+        notes.append(
+            f"These have no type, and were deformed as organs: {', '.join(guessed)}. A target "
+            "keeps its shape if its type or name has GTV, CTV, ITV or PTV in it."
+        )
     return replace(structures, structures=tuple(carried), notes=tuple(notes))
 
 
-def _is_outline(structure: Structure) -> bool:
-    return structure.kind == "EXTERNAL" or name_key(structure.name) in _OUTLINE_NAMES
+def _is_rigid(structure: Structure) -> bool:
+    return structure.kind in _RIGID_KINDS or bool(_TARGET_NAME.search(structure.name))
 
 
 def _carried(mask: Volume, grid: Grid, warp: Warp) -> Volume | None:

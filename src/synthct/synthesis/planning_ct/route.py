@@ -110,6 +110,8 @@ def adapt_planning_ct(
     hu = resample(plan.values, grid, fill=None, warp=registration.warp).array
     box = bounding_box(resample(today.measured, grid, fill=False).array, margin=(4, 12, 12))
     views = _views(today, plan, registration.warp, grid.crop(box), hu[box].copy())
+    if modality == "CBCT" and not model_sct:
+        found.append(checks.ct_quality_check(views))
     inner = views.today if model_sct else _without_model(views, modality, scan.name)
     hu[box] += views.depth(views.measured, _SEAM_SIGMA_MM) * (inner - views.prior)
     body = body_mask(Scan.of(Volume(hu, grid)), modality="CT")
