@@ -43,13 +43,19 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a TOML file."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Correct that line: text needs straight quotes, a "
+            "Windows path single ones, and a pasted line may hide special spaces."
+        ) from error
+    if not values:
+        raise InputError(f"{path} holds no settings. Write them in it, or leave the file out.")
+    return values
 
 
 def parse_settings(kind: type[SettingsT], values: Mapping[str, Any], *, name: object) -> SettingsT:
@@ -57,16 +63,21 @@ def parse_settings(kind: type[SettingsT], values: Mapping[str, Any], *, name: ob
     try:
         return kind.model_validate(values)
     except pydantic.ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            key = ".".join(map(str, problem["loc"]))
-            message = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "missing":
-                message = "This is missing."
-            elif problem["type"] != "value_error":
-                message += f", not {problem['input']!r}."
-            problems.append(f"{key}: {message}" if key else message)
+        errors = error.errors()
+        # A list whose only item is wrong is also reported as too short.
+        holders = {e["loc"][:depth] for e in errors for depth in range(len(e["loc"]))}
+        problems = [_in_words(e) for e in errors if e["loc"] not in holders]
         raise InputError(f"{name}: {' '.join(problems)}") from error
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        message = "This is missing."
+    elif problem["type"] != "value_error":
+        message += f", not {problem['input']!r}."
+    return f"{key}: {message}" if key else str(message)
 
 
 def load_settings(kind: type[SettingsT], path: Path) -> SettingsT:
