@@ -86,6 +86,6 @@ def test_a_failed_scan_gets_a_map_only_by_force(tiny_model, tmp_path):
 
 def test_the_map_never_replaces_the_sct(tiny_model, tmp_path):
     path = tmp_path / "sct.mha"
-    with pytest.raises(synthct.InputError, match="lies in, the sCT"):
+    with pytest.raises(synthct.InputError, match="its own place"):
         synthct.predict(tiny_phantom().t1, path, model=tiny_model, uncertainty=path, overwrite=True)
     assert not path.exists()

@@ -1,9 +1,11 @@
 import json
 import shutil
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from tiny_models import tiny_phantom
 
 import synthct
@@ -137,6 +139,42 @@ def test_one_bad_case_does_not_stop_a_cohort(cli, tiny_model, tiny_cases, tmp_pa
     )
     written = sorted(path.name for path in (tmp_path / "scts").glob("sct_*.nii.gz"))
     assert written == [f"sct_phantom{n}.nii.gz" for n in (1, 3, 4, 5)]
+
+
+@pytest.mark.parametrize("mine", ["sct_other.nii.gz", "sct_notes.txt", "sct_phantom1/plan.dcm"])
+def test_a_cohort_replaces_only_the_scts_of_its_own_cases(
+    cli, tiny_model, tiny_cases, tmp_path, mine
+):
+    (tmp_path / mine).parent.mkdir(exist_ok=True)
+    (tmp_path / mine).touch()
+    result = cli("predict", tiny_cases, "--model", tiny_model, "-o", tmp_path, "--overwrite")
+    assert (result.status, (tmp_path / mine).exists()) == (2, True)
+    assert (tmp_path / mine).name in result.err
+
+
+def test_a_scan_in_two_files_gives_an_sct_in_one(tiny_model, tmp_path):
+    sitk.WriteImage(to_simpleitk(PHANTOM.t1), tmp_path / "mr.mhd")
+    result = synthct.predict(tmp_path / "mr.mhd", tmp_path / "out", model=tiny_model, report=False)
+    assert result.output == tmp_path / "out" / "sct.mha"
+
+
+def test_a_folder_never_silently_stands_in_for_a_bundled_model(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(tiny_model, tmp_path / "t1-limbs").parent)
+    with pytest.raises(synthct.InputError, match="both a bundled model and a folder"):
+        synthct.load_models("t1-limbs")
+    assert synthct.load_models("./t1-limbs")[0].card == synthct.load_models(tiny_model)[0].card
+
+
+def test_the_members_of_an_ensemble_share_one_bias_correction(tiny_model, monkeypatch):
+    (plain,) = synthct.load_models(tiny_model)
+    recipe = plain.card.recipe.changed(preparation={"bias_correction": True})
+    with_n4, corrected = replace(plain, card=plain.card.changed(recipe=recipe)), []
+    monkeypatch.setattr(
+        "synthct.synthesis.preprocessing.correct_bias",
+        lambda image, mask: corrected.append(image) or image,
+    )
+    synthct.predict(PHANTOM.t1, model=[with_n4, plain, with_n4])
+    assert len(corrected) == 1
 
 
 def newer_card(model):

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -117,6 +118,18 @@ def test_structures_beside_an_image_file_are_masks(patient, tmp_path):
     synthct.predict(patient / "CBCT", tmp_path / "sct.nii.gz", **options)
     masks = read_structures(tmp_path / "sct_structures")
     assert {structure.name for structure in masks.structures} == {"Bladder", "External"}
+
+
+def test_no_output_replaces_the_structures_or_the_registration_given(cli, patient, tmp_path):
+    write_image(PHANTOM.body, tmp_path / "sct_structures" / "Body.nii.gz", overwrite=False)
+    (tmp_path / "fields").mkdir()
+    reg = shutil.copy(patient / "reg.dcm", tmp_path / "fields" / "rigid.dcm")
+    command = ("predict", patient / "CBCT", "--planning-ct", patient / "CT", "--overwrite")
+    for options in (
+        ("--structures", tmp_path / "sct_structures"),
+        ("--registration", reg, "--export-registration", tmp_path / "fields"),
+    ):
+        assert "the input itself" in cli(*command, "-o", tmp_path / "sct.mha", *options).err
 
 
 def test_options_without_a_planning_ct_are_refused(cli, patient, tmp_path):

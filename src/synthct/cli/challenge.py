@@ -35,7 +35,7 @@ class Options:
         model: A model's folder or name, or a folder of models. Several make an ensemble.
         steps: Of the flow.
         changes: Another of the method's settings for prediction, as KEY=VALUE.
-        mirror: Average over four mirror images, in four times the time.
+        mirror: Average over the scan and its left-right mirror image, in twice the time.
     """
 
     model: Annotated[list[str], Parameter(consume_multiple=True)]

@@ -1,7 +1,8 @@
 """Keep what a command writes apart from what it reads."""
 
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,6 +19,13 @@ def require_no_input_in(output: Path, inputs: Iterable[object]) -> None:
             raise InputError(
                 f"Writing {output} could replace the input itself, {given}. Choose another name."
             )
+
+
+def require_apart(outputs: Sequence[Path]) -> None:
+    """Refuse outputs of which one would replace another."""
+    for inner, outer in itertools.permutations(outputs, 2):
+        if inner.resolve().is_relative_to(outer.resolve()):
+            raise InputError(f"{inner} is, or lies in, {outer}. Give each output its own place.")
 
 
 def require_apart_from_cohort(output: Path, cohort: Path, cases: Iterable[Case]) -> None:

@@ -20,6 +20,7 @@ __all__ = [
     "remove",
     "require_free_file",
     "require_free_folder",
+    "scratch_folder",
     "together",
     "write_text",
     "writing",
@@ -37,7 +38,9 @@ def require_free_file(path: Path, *, overwrite: bool) -> None:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
 
 
-def require_free_folder(path: Path, *, overwrite: bool, ours: Sequence[str]) -> None:
+def require_free_folder(
+    path: Path, *, overwrite: bool, ours: Sequence[str], nested: Sequence[str] = ()
+) -> None:
     """Refuse a folder that cannot be written whole. Call it before long work.
 
     Args:
@@ -45,6 +48,7 @@ def require_free_folder(path: Path, *, overwrite: bool, ours: Sequence[str]) -> 
         overwrite: Whether an earlier result may be replaced.
         ours: Glob patterns for the names in such a result. A folder that holds anything else is
             never replaced, so that a slip in `-o` cannot delete other files.
+        nested: If the result has subfolders: patterns that every file must match, at any depth.
     """
     _require_writable(path)
     if path.is_file():
@@ -52,7 +56,8 @@ def require_free_folder(path: Path, *, overwrite: bool, ours: Sequence[str]) -> 
     if not path.is_dir():
         return
     names = _unmatched([entry.name for entry in path.iterdir()], _LITTER)
-    if foreign := _unmatched(names, ours):
+    files = _file_names(path) if nested else []
+    if foreign := _unmatched(names, ours) or _unmatched(files, (*nested, *_LITTER)):
         raise InputError(
             f"{path} holds files that are not part of such a result, such as {min(foreign)}. "
             "Move them, or choose a new or empty folder."
@@ -124,12 +129,29 @@ def output_file(path: Path, *, overwrite: bool, durable: bool = False) -> Iterat
 
 
 @contextlib.contextmanager
-def output_folder(path: Path, *, overwrite: bool, ours: Sequence[str]) -> Iterator[Path]:
+def output_folder(
+    path: Path, *, overwrite: bool, ours: Sequence[str], nested: Sequence[str] = ()
+) -> Iterator[Path]:
     """Yield a temporary folder, and rename it to `path` on success. See `require_free_folder`."""
-    require_free = functools.partial(require_free_folder, path, overwrite=overwrite, ours=ours)
+    require_free = functools.partial(
+        require_free_folder, path, overwrite=overwrite, ours=ours, nested=nested
+    )
     with _output(path.resolve(), require_free) as partial:
         partial.mkdir()
         yield partial
+
+
+@contextlib.contextmanager
+def scratch_folder(output: Path) -> Iterator[Path]:
+    """Yield a hidden folder for work towards `output`. Nothing in it is kept."""
+    path = _located(output)
+    with Stage(path.with_name(f"{path.name}.scratch")).claimed() as stage:
+        try:
+            with _as_open(None), writing(path):
+                stage.new.mkdir()
+                yield stage.new
+        except OutputError as error:
+            raise OutputError(path, error.cause) from error
 
 
 def write_text(path: Path, text: str, *, overwrite: bool) -> None:
@@ -176,6 +198,14 @@ def _as_open(group: _Group | None) -> Iterator[None]:
 
 def _located(path: Path) -> Path:
     return path.parent.resolve() / path.name
+
+
+def _file_names(folder: Path) -> list[str]:
+    names = []
+    for _, folders, files in os.walk(folder):
+        folders[:] = _unmatched(folders, _LITTER)
+        names += files
+    return names
 
 
 def _unmatched(names: Sequence[str], patterns: Sequence[str]) -> list[str]:

@@ -90,11 +90,17 @@ def writing(path: Path) -> Iterator[None]:
     except SynthctError:
         raise
     except Exception as error:
-        # torch and pydicom raise errors of their own while they handle the system's.
-        causes = [cause for cause in (error.__context__, error) if isinstance(cause, OSError)]
-        if not causes:
+        refusal = _system_error(error)
+        if refusal is None:
             raise
-        raise OutputError(path, causes[0].strerror or str(causes[0])) from error
+        raise OutputError(path, refusal.strerror or str(refusal)) from error
+
+
+def _system_error(error: BaseException | None) -> OSError | None:
+    """Find the first in a chain: torch and pydicom raise their own while they handle it."""
+    if error is None:
+        return None
+    return _system_error(error.__context__) or (error if isinstance(error, OSError) else None)
 
 
 def delete(path: Path) -> None:

@@ -98,22 +98,31 @@ class Ensemble:
         body = mask or body_mask(scan, modality=first.card.modality)
         source = Source.of(scan, modality=first.card.modality, body=body)
 
-        given = source.corrected(first.card.recipe.preparation)
-        sct, raw_error = self._run(0, given, progress)
-        disagreement_hu = self._average_into(sct, source, progress) if self.models[1:] else None
+        sources = self._corrected(source)
+        sct, raw_error = self._run(0, sources[0], progress)
+        disagreement_hu = self._average_into(sct, sources, progress) if self.models[1:] else None
         if mask is not None or any(model.card.recipe.preparation.masked for model in self.models):
             kept = (source.body if mask else source.body_and_rim(_KEPT_RIM_MM)).array
             if scan.field_of_view is not None:
                 kept = kept & axial(scan.field_of_view).array
             np.copyto(sct.array, AIR_HU, where=~kept)
-        return Synthesis(on_axes_of(sct, scan.grid), scan, given, raw_error, disagreement_hu)
+        return Synthesis(on_axes_of(sct, scan.grid), scan, sources[0], raw_error, disagreement_hu)
 
-    def _average_into(self, sct: Volume, source: Source, progress: Progress) -> float | None:
+    def _corrected(self, source: Source) -> list[Source]:
+        """Return what each model is given. N4 is slow, so those that want it share one run."""
+        wanted = [model.card.recipe.preparation for model in self.models]
+        kinds = {preparation.bias_correction: preparation for preparation in wanted}
+        made = {kind: source.corrected(preparation) for kind, preparation in kinds.items()}
+        return [made[preparation.bias_correction] for preparation in wanted]
+
+    def _average_into(
+        self, sct: Volume, sources: Sequence[Source], progress: Progress
+    ) -> float | None:
         """Average the other models' results into the first's, and return how far they differ."""
-        inside = source.body.array[_COMPARED]
+        inside = sources[0].body.array[_COMPARED]
         samples = [sct.array[_COMPARED][inside]]
-        for index, model in enumerate(self.models[1:], 1):
-            other = self._run(index, source.corrected(model.card.recipe.preparation), progress)[0]
+        for index, source in enumerate(sources[1:], 1):
+            other = self._run(index, source, progress)[0]
             samples.append(other.array[_COMPARED][inside])
             sct.array[:] += other.array
             del other

@@ -11,12 +11,12 @@ from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import require_free_file, write_text
+from synthct.core.safe_write import remove, require_free_file, together, write_text
 from synthct.core.scan import SOLE_CHANNEL, Modality
 from synthct.core.settings import suggestion
 from synthct.io.images import has_image_suffix, require_free_image_file
-from synthct.learning.hardware import DeviceName, Hardware, Precision
-from synthct.learning.store import ModelSource, load_models
+from synthct.learning.hardware import DeviceName, Precision
+from synthct.learning.store import ModelSource
 from synthct.workflows.batch import require_some_result, run_batch
 from synthct.workflows.challenge_case import Entry, require_models, write_sct
 from synthct.workflows.predict_scan import Predictor
@@ -46,8 +46,8 @@ def container(
         model, settings, mirror, device, precision: As for `predict`.
     """
     inputs, results_file = Path(inputs), Path(output) / "results.json"
-    predictor = Predictor(
-        load_models(model), Hardware.pick(device, precision), settings or {}, mirror
+    predictor = Predictor.load(
+        model, device=device, precision=precision, settings=settings, mirror=mirror
     )
     cases = _cases(inputs, wanted=predictor.modality)
     require_models(predictor, cases)
@@ -56,27 +56,32 @@ def container(
     for path in paths.values():
         require_free_image_file(path, overwrite=overwrite)
 
-    results, failures = run_batch(
-        cases,
-        lambda case: write_sct(predictor, case, paths[case.name], overwrite=overwrite),
-        stage="Predicting",
-        progress=progress,
-    )
-    require_some_result(results, failures, cohort=inputs)
-    records = [
-        {
-            "outputs": [_record(paths[case.name])] if case.name in results else [],
-            "inputs": [
-                _record(case.source[SOLE_CHANNEL]),
-                _record(case.mask),
-                _record(inputs / _REGION_NAME, kind="String"),
-            ],
-            "error_messages": [failure.reason for failure in failures if failure.case == case.name],
-        }
-        for case in cases
-    ]
-    write_text(results_file, json.dumps(records, indent=2), overwrite=overwrite)
+    with together():
+        results, failures = run_batch(
+            cases,
+            lambda case: write_sct(predictor, case, paths[case.name], overwrite=overwrite),
+            stage="Predicting",
+            progress=progress,
+        )
+        require_some_result(results, failures, cohort=inputs)
+        errors = {failure.case: failure.reason for failure in failures}
+        for name in errors:
+            remove(paths[name])
+        records = [_result(case, paths[case.name], errors.get(case.name), inputs) for case in cases]
+        write_text(results_file, json.dumps(records, indent=2), overwrite=overwrite)
     return Entry(results_file, results, failures)
+
+
+def _result(case: Case, sct: Path, error: str | None, inputs: Path) -> dict[str, object]:
+    return {
+        "outputs": [] if error else [_record(sct)],
+        "inputs": [
+            _record(case.source[SOLE_CHANNEL]),
+            _record(case.mask),
+            _record(inputs / _REGION_NAME, kind="String"),
+        ],
+        "error_messages": [error] if error else [],
+    }
 
 
 def _cases(inputs: Path, *, wanted: Modality | None) -> list[Case]:

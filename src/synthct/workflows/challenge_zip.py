@@ -11,10 +11,17 @@ from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.paths import PathLike
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import output_file, require_free_file
+from synthct.core.safe_write import (
+    output_file,
+    remove,
+    require_free_file,
+    scratch_folder,
+    together,
+    writing,
+)
 from synthct.io.cases import find_cases
-from synthct.learning.hardware import DeviceName, Hardware, Precision
-from synthct.learning.store import ModelSource, load_models
+from synthct.learning.hardware import DeviceName, Precision
+from synthct.learning.store import ModelSource
 from synthct.workflows.batch import require_some_result, run_batch
 from synthct.workflows.challenge_case import Entry, require_models, write_sct
 from synthct.workflows.predict_scan import Prediction, Predictor
@@ -51,24 +58,28 @@ def zip(
             f"{cases} holds both MR and CBCT cases, but each task has its own entry. "
             "Pass the folder of one task, such as Task1."
         )
-    predictor = Predictor(
-        load_models(model), Hardware.pick(device, precision), settings or {}, mirror
+    predictor = Predictor.load(
+        model, device=device, precision=precision, settings=settings, mirror=mirror
     )
     require_models(predictor, listed)
 
     incomplete = output.with_suffix(".incomplete.zip")
-    with (
-        output_file(incomplete, overwrite=True) as partial,
-        ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with scratch_folder(output) as scratch:
+        with ZipFile(scratch / output.name, "w", ZIP_DEFLATED, compresslevel=1) as archive:
 
-        def add(case: Case) -> Prediction:
-            path = partial.with_name(f"sct_{case.name}.mha")
-            result = write_sct(predictor, case, path, overwrite=False)
-            archive.write(path, path.name)
-            path.unlink()
-            return result
+            def add(case: Case) -> Prediction:
+                path = scratch / f"sct_{case.name}.mha"
+                result = write_sct(predictor, case, path, overwrite=False)
+                with writing(output):
+                    archive.write(path, path.name)
+                path.unlink()
+                return result
 
-        results, failures = run_batch(listed, add, stage="Predicting", progress=progress)
+            results, failures = run_batch(listed, add, stage="Predicting", progress=progress)
         require_some_result(results, failures, cohort=cases)
-    return Entry(incomplete if failures else incomplete.replace(output), results, failures)
+        written = incomplete if failures else output
+        with together():
+            with output_file(written, overwrite=overwrite or bool(failures)) as partial:
+                (scratch / output.name).replace(partial)
+            remove(incomplete)
+    return Entry(written, results, failures)

@@ -22,7 +22,14 @@ from synthct.workflows.reports.whole_case import write_poster, write_whole_repor
 from synthct.workflows.train import train
 
 _TRAINING_PATIENTS = 6
-_OURS = ("demo-phantoms", "demo-model*", "demo-sct", "demo.png", "report.html")
+_OURS = (
+    "demo-phantoms",
+    "demo-model",
+    "demo-model.training",
+    "demo-sct",
+    "demo.png",
+    "report.html",
+)
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,15 @@ def predict(
         planning = PlanningFiles(planning_ct, registration, structures, frame, couch)
     elif registration or structures or couch or export_registration or frame != "source":
         raise InputError("A registration, a frame, structures and a couch need --planning-ct.")
-    if model or planning is None:
-        predictor = _loaded(model, device, precision, settings or {}, mirror, seed)
+    if model:
+        predictor = Predictor.load(
+            model, device=device, precision=precision, settings=settings, mirror=mirror, seed=seed
+        )
+    elif planning is None:
+        raise InputError(
+            "Give --planning-ct, or --model: a folder that `synthct train` wrote, or a bundled "
+            "model such as t1-limbs."
+        )
     elif mask is not None or settings or mirror:
         raise InputError("A mask, steps, settings and mirrors are for a model. Give --model.")
     else:
@@ -123,25 +130,3 @@ def predict(
 
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given)
-
-
-def _loaded(
-    model: ModelSource | None,
-    device: DeviceName,
-    precision: Precision,
-    settings: Mapping[str, Any],
-    mirror: bool,
-    seed: int,
-) -> Predictor:
-    from synthct.learning.hardware import Hardware
-    from synthct.learning.store import bundled_models, load_models
-
-    if not model:
-        raise InputError(
-            f"Give --planning-ct, or --model: a folder that `synthct train` wrote, or one of "
-            f"{', '.join(bundled_models())}."
-        )
-    if seed < 0:
-        raise InputError(f"--seed is a whole number from 0 up, not {seed}.")
-    hardware = Hardware.pick(device, precision)
-    return Predictor(load_models(model), hardware, settings, mirror, seed)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import glob
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from synthct.core.case import Case
 from synthct.core.errors import CheckError, InputError
-from synthct.core.paths import require_apart_from_cohort, require_no_input_in
+from synthct.core.paths import require_apart, require_apart_from_cohort, require_no_input_in
 from synthct.core.progress import Progress, silent
-from synthct.core.safe_write import output_folder, require_free_folder
+from synthct.core.safe_write import output_folder, remove, require_free_folder, together
 from synthct.core.scan import Modality, Scan
 from synthct.io.cases import case_in_folder, find_cases
 from synthct.io.dicom.equipment import Equipment
@@ -23,7 +24,7 @@ from synthct.workflows.batch import Failure, batch_exit_status, require_some_res
 from synthct.workflows.predict_scan import Prediction, Predictor
 from synthct.workflows.reports.prediction import prediction_cohort, prediction_page, prediction_row
 from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
-from synthct.workflows.sct_output import Destination
+from synthct.workflows.sct_output import Destination, files_in_sct_folders, names_of_scts
 from synthct.workflows.uncertainty_file import require_uncertainty_file, write_uncertainty
 
 
@@ -96,28 +97,39 @@ class Job:
         written = destination.path if destination else None
         given = source.values() if isinstance(source, Mapping) else [source]
         inputs = [*given, mask, patient and patient.reference, *replace(case, sct=None).files]
-        self._require_free(written, uncertainty, inputs=inputs)
+        self._require_free(destination, uncertainty, case=case, inputs=inputs)
         reporter = Reporter.of(
             self.report, written, anonymous=self.anonymous, overwrite=self.overwrite
         )
-        result = self._one(scan, case, mask, destination, reporter, self.progress)
-        if uncertainty:
-            write_uncertainty(result, uncertainty, force=self.force, overwrite=self.overwrite)
-        return replace(result, report=reporter.write(lambda: prediction_page(result, scan)))
+        with together():
+            result = self._one(scan, case, mask, destination, reporter, self.progress)
+            if uncertainty:
+                write_uncertainty(result, uncertainty, force=self.force, overwrite=self.overwrite)
+            return replace(result, report=reporter.write(lambda: prediction_page(result, scan)))
 
     def _require_free(
-        self, sct: Path | None, uncertainty: Path | None, *, inputs: Sequence[object]
+        self,
+        destination: Destination | None,
+        uncertainty: Path | None,
+        *,
+        case: Case,
+        inputs: Sequence[object],
     ) -> None:
-        if self.planning:
-            inputs = [*inputs, self.planning.ct, self.planning.structures]
-        for path in filter(None, (sct, uncertainty)):
+        planning = self.planning and self.planning.of(case)
+        if planning:
+            inputs = [*inputs, planning.ct, planning.structures, planning.registration]
+        structures = planning is not None and planning.structures is not None
+        outputs = destination.paths(structures=structures) if destination else []
+        outputs += filter(None, (uncertainty, self.exported))
+        require_apart(outputs)
+        for path in outputs:
             require_no_input_in(path, inputs)
         if self.exported:
             ours = planning_files.REGISTRATION_FILES
             require_free_folder(self.exported, overwrite=self.overwrite, ours=ours)
         if uncertainty:
-            models = () if self.planning else self.predictor.models
-            require_uncertainty_file(uncertainty, models=models, sct=sct, overwrite=self.overwrite)
+            models = () if planning else self.predictor.models
+            require_uncertainty_file(uncertainty, models=models, overwrite=self.overwrite)
 
     def _one(
         self,
@@ -128,7 +140,7 @@ class Job:
         reporter: Reporter,
         progress: Progress,
     ) -> Prediction:
-        planning = self.planning.read(case) if self.planning else None
+        planning = self.planning.of(case).read() if self.planning else None
         structures = bool(planning and planning.structures)
         if destination:
             destination = replace(destination, equipment=self.equipment)
@@ -142,20 +154,25 @@ class Job:
             planning=planning,
         )
         withheld = result.verdict == "fail" and not self.force
+        if destination and result.sct:
+            reporter.withdraw()
+            if withheld:
+                destination.withdraw(scan, structures=structures)
+            else:
+                destination.write(
+                    result.sct,
+                    scan=scan,
+                    provenance=result.provenance,
+                    structures=result.structures,
+                )
+                result = replace(result, output=destination.path)
         if self.exported and planning and result.warp and not withheld:
             planning_files.export_registration(
                 result.warp, self.exported, scan=scan, ct=planning.ct, overwrite=self.overwrite
             )
-        if not destination or not result.sct:
-            return result
-        reporter.withdraw()
-        if withheld:
-            destination.withdraw(structures=structures)
-            return result
-        destination.write(
-            result.sct, scan=scan, provenance=result.provenance, structures=result.structures
-        )
-        return replace(result, output=destination.path)
+        elif self.exported and self.overwrite:
+            remove(self.exported)
+        return result
 
     def cohort(self, path: Path, output: Path | None) -> CohortPrediction:
         """Predict each case of a folder or CSV."""
@@ -169,20 +186,25 @@ class Job:
         )
         if self.region and self.predictor.models:
             self.predictor.ensemble(modality=cases[0].modality, region=self.region)
-        with contextlib.ExitStack() as stack:
-            folder = output and stack.enter_context(
-                output_folder(output, overwrite=self.overwrite, ours=["sct_*", REPORT_NAME])
-            )
-            results, failures = run_batch(
-                cases,
-                lambda case: self._listed(case, folder, output, reporter),
-                stage="Predicting",
-                progress=self.progress,
-            )
-            require_some_result(results, failures, cohort=path)
+        with together():
+            with self._cohort_folder(output, cases) if output else nullcontext() as folder:
+                results, failures = run_batch(
+                    cases,
+                    lambda case: self._listed(case, folder, output, reporter),
+                    stage="Predicting",
+                    progress=self.progress,
+                )
+                require_some_result(results, failures, cohort=path)
             reporter.withdraw()
-        summary = prediction_cohort(reporter.gallery.rows, failures, path)
-        return CohortPrediction(results, failures, reporter.write_cohort(summary))
+            summary = prediction_cohort(reporter.gallery.rows, failures, path)
+            return CohortPrediction(results, failures, reporter.write_cohort(summary))
+
+    def _cohort_folder(self, output: Path, cases: Sequence[Case]) -> AbstractContextManager[Path]:
+        """Only the results of these very cases are ever replaced."""
+        scts = [glob.escape(name) for case in cases for name in names_of_scts(_stem(case))]
+        ours = [*scts, *(f"{name}.{REPORT_NAME}" for name in scts), REPORT_NAME]
+        nested = (*ours, *files_in_sct_folders())
+        return output_folder(output, overwrite=self.overwrite, ours=ours, nested=nested)
 
     def _listed(
         self, case: Case, folder: Path | None, final: Path | None, cohort: Reporter
@@ -190,20 +212,25 @@ class Job:
         """Write one case and its own report to `folder`, which will be renamed to `final`."""
         scan = read_scan(case.source, modality=case.modality)
         like = next(iter(case.source.values()))
-        stem = folder and folder / f"sct_{case.name}"
+        stem = folder and folder / _stem(case)
         destination = (
             Destination.named(stem, like=like, scan=scan, overwrite=False) if stem else None
         )
         written = destination.path if destination else None
         own = Reporter.of(bool(cohort.path), written, anonymous=cohort.anonymous, overwrite=False)
-        result = self._one(scan, case, case.mask, destination, own, silent)
-        if final:
-            sct, report = (path and final / path.name for path in (result.output, own.path))
-            result = replace(result, output=sct, report=report)
-        page = functools.cache(lambda: prediction_page(result, scan))
-        own.write(page)
-        cohort.add_case(prediction_row(case.name, result), page)
+        with together():
+            result = self._one(scan, case, case.mask, destination, own, silent)
+            if final:
+                sct, report = (path and final / path.name for path in (result.output, own.path))
+                result = replace(result, output=sct, report=report)
+            page = functools.cache(lambda: prediction_page(result, scan))
+            own.write(page)
+            cohort.add_case(prediction_row(case.name, result), page)
         return result.without_images()
+
+
+def _stem(case: Case) -> str:
+    return f"sct_{case.name}"
 
 
 def _patient_folder(source: ImageSource, modality: Modality | None) -> Case:

@@ -19,8 +19,8 @@ from synthct.core.volume import Volume
 
 if TYPE_CHECKING:  # With a planning CT alone, torch is never loaded.
     from synthct.core.structures import StructureSet
-    from synthct.learning.hardware import Hardware
-    from synthct.learning.store import Model
+    from synthct.learning.hardware import DeviceName, Hardware, Precision
+    from synthct.learning.store import Model, ModelSource
     from synthct.resample import Warp
     from synthct.synthesis.ensemble import Ensemble
     from synthct.synthesis.planning_ct import Planning
@@ -81,6 +81,26 @@ class Predictor:
     settings: Mapping[str, Any] = field(default_factory=dict)
     mirror: bool = False
     seed: int = 0
+
+    @classmethod
+    def load(
+        cls,
+        model: ModelSource,
+        *,
+        device: DeviceName,
+        precision: Precision,
+        settings: Mapping[str, Any] | None,
+        mirror: bool,
+        seed: int = 0,
+    ) -> Predictor:
+        """Open models, to run with the options of `synthct.predict`."""
+        from synthct.learning.hardware import Hardware
+        from synthct.learning.store import load_models
+
+        if seed < 0:
+            raise InputError(f"--seed is a whole number from 0 up, not {seed}.")
+        hardware = Hardware.pick(device, precision)
+        return cls(load_models(model), hardware, settings or {}, mirror, seed)
 
     @property
     def modality(self) -> Modality | None:

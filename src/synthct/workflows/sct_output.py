@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,18 +10,20 @@ import numpy as np
 
 from synthct.core.grid import Grid
 from synthct.core.provenance import Provenance
-from synthct.core.safe_write import output_folder, require_free_folder
+from synthct.core.safe_write import output_folder, remove, require_free_folder
 from synthct.core.scan import Scan
 from synthct.core.structures import StructureSet
 from synthct.core.volume import Volume
 from synthct.io.cases import safe_name
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.file_lists import input_files
-from synthct.io.formats.image_file import image_suffix
+from synthct.io.formats.image_file import WRITTEN_SUFFIXES, image_suffix
 from synthct.io.images import has_image_suffix, read_scan, require_free_image_file, write_image
 
 _DEFAULT_SUFFIX = ".mha"
+_IN_ONE_FILE = {".mhd": ".mha", ".nhdr": ".nrrd"}
 _MASKS = ("*.nii.gz",)
+_MASKS_ENDING = "_structures"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Destination:
             return cls(stem, True, overwrite)
         files = input_files(Path(like)) if isinstance(like, str | os.PathLike) else []
         suffix = next(filter(None, map(image_suffix, files)), _DEFAULT_SUFFIX)
-        return cls(stem.with_name(stem.name + suffix), False, overwrite)
+        return cls(stem.with_name(stem.name + _IN_ONE_FILE.get(suffix, suffix)), False, overwrite)
 
     @classmethod
     def chosen(cls, path: Path, *, like: object, scan: Scan, overwrite: bool) -> Destination:
@@ -53,10 +54,12 @@ class Destination:
     @property
     def masks_folder(self) -> Path:
         """Where structures go beside an image file. In a DICOM folder they are an RTSTRUCT."""
-        suffix = image_suffix(self.path) or ""
-        return self.path.with_name(
-            f"{self.path.name[: len(self.path.name) - len(suffix)]}_structures"
-        )
+        stem = self.path.name[: len(self.path.name) - len(image_suffix(self.path))]
+        return self.path.with_name(stem + _MASKS_ENDING)
+
+    def paths(self, *, structures: bool) -> list[Path]:
+        """Return all that is written."""
+        return [self.path, *([self.masks_folder] if structures and not self.is_dicom else [])]
 
     def require_writable(self, scan: Scan, *, structures: bool = False) -> None:
         """Refuse, before long work, what `write` would refuse after it."""
@@ -82,12 +85,12 @@ class Destination:
         if self.is_dicom:
             self._write_dicom(ct, scan, provenance, structures)
             return
-        if structures:
-            self._write_masks(structures, ct.grid)
         whole = np.rint(ct.array, out=np.empty(ct.grid.shape, np.int16), casting="unsafe")
         write_image(
             ct.with_array(whole), self.path, overwrite=self.overwrite, provenance=provenance
         )
+        if structures:
+            self._write_masks(structures, ct.grid)
 
     def _write_dicom(
         self, ct: Volume, scan: Scan, provenance: Provenance, structures: StructureSet | None
@@ -117,11 +120,20 @@ class Destination:
                 path = partial / f"{safe_name(structure.name)}.nii.gz"
                 write_image(rasterise(structure, grid), path, overwrite=False)
 
-    def withdraw(self, *, structures: bool) -> None:
-        """Remove what `require_writable` allowed to be replaced, so it is not taken as new."""
-        if not self.overwrite:
-            return
-        folder = self.path if self.is_dicom else self.masks_folder
-        if (self.is_dicom or structures) and folder.is_dir():
-            shutil.rmtree(folder)
-        self.path.unlink(missing_ok=True)
+    def withdraw(self, scan: Scan, *, structures: bool) -> None:
+        """Remove what `write` would have replaced, so that it is not taken as new."""
+        self.require_writable(scan, structures=structures)
+        for path in self.paths(structures=structures) if self.overwrite else ():
+            remove(path)
+
+
+def names_of_scts(stem: str) -> list[str]:
+    """Return every name that `Destination.named` may write for a stem."""
+    return [stem + ending for ending in ("", _MASKS_ENDING, *WRITTEN_SUFFIXES)]
+
+
+def files_in_sct_folders() -> tuple[str, ...]:
+    """Return patterns for the files in the folders among those."""
+    from synthct.io.dicom.ct_series import SLICE_NAMES
+
+    return (*SLICE_NAMES, *_MASKS)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from synthct.core.errors import InputError
+from synthct.core.safe_write import remove
 from synthct.io.images import require_free_image_file, write_image
 from synthct.workflows.predict_scan import Prediction
 
@@ -14,10 +15,8 @@ if TYPE_CHECKING:
     from synthct.learning.store import Model
 
 
-def require_uncertainty_file(
-    path: Path, *, models: Sequence[Model], sct: Path | None, overwrite: bool
-) -> None:
-    """Refuse, before long work, a map that cannot be made or that would take the sCT's place."""
+def require_uncertainty_file(path: Path, *, models: Sequence[Model], overwrite: bool) -> None:
+    """Refuse, before long work, a map that cannot be made or written."""
     if not models:
         raise InputError("There is no uncertainty with a planning CT. Leave out --uncertainty.")
     for model in models:
@@ -26,8 +25,6 @@ def require_uncertainty_file(
                 f"{model.folder} had no validation cases, so its uncertainty is not calibrated. "
                 "Train it on more patients, or leave out --uncertainty."
             )
-    if sct and path.resolve().is_relative_to(sct.resolve()):
-        raise InputError(f"{path} is, or lies in, the sCT {sct}. Choose another place for it.")
     require_free_image_file(path, overwrite=overwrite)
 
 
@@ -36,4 +33,4 @@ def write_uncertainty(result: Prediction, path: Path, *, force: bool, overwrite:
     if (force or result.verdict != "fail") and result.uncertainty:
         write_image(result.uncertainty, path, overwrite=overwrite)
     elif overwrite:
-        path.unlink(missing_ok=True)
+        remove(path)
