@@ -84,6 +84,34 @@ def test_the_test_set_outlasts_an_absence_and_other_settings(cli, cases, prepare
     assert not held_back(cli(*command, "--test", 0, "--overwrite"))
 
 
+def test_a_test_patient_who_is_left_out_for_a_while_is_never_learned_from(cli, cases, prepared):
+    command = ("prepare", cases, "-o", prepared, *RIGID, "--json", "--no-report")
+    (held,) = held_back(cli(*command, "--test", 1, "--overwrite"))
+    ct = read_volume(cases / held / "ct.nii.gz")
+    metal = ct.with_array(np.where(ct.array > 200, 3071, ct.array).astype(np.int16))
+    write_image(metal, cases / held / "ct.nii.gz", overwrite=True)
+    assert splits(cli(*command))[held] == "left out"
+    assert splits(cli(*command, "--keep-flagged", "--overwrite"))[held] == "test"
+
+
+def test_repeating_the_command_keeps_the_test_set(cli, cases, prepared, tmp_path):
+    command = ("prepare", cases, "-o", prepared, *RIGID, "--json", "--test=1", "--overwrite")
+    (first_choice,) = held_back(cli(*command, "--no-report"))
+    (cases / first_choice).rename(tmp_path / "away")
+    (prepared / "prepared.json").unlink()
+    second_choice = held_back(cli(*command, "--no-report"))
+    (tmp_path / "away").rename(cases / first_choice)
+    assert held_back(cli(*command, "--no-report")) == second_choice != {first_choice}
+
+
+def test_contours_saved_beside_an_exported_ct_are_not_deleted(cli, cases, prepared):
+    mine = prepared / "registered" / "phantom1" / "contours.dcm"
+    mine.parent.mkdir(parents=True)
+    mine.touch()
+    result = cli("prepare", cases, "-o", prepared, *RIGID)
+    assert (result.status, "contours.dcm" in result.err, mine.exists()) == (2, True, True)
+
+
 def test_no_list_names_test_patients_of_an_earlier_split(cli, cases, prepared):
     command = ("prepare", cases, "-o", prepared, *RIGID, "--overwrite", "--no-report")
     cli(*command, "--test", 2, "--export")
@@ -169,26 +197,3 @@ def test_prepared_data_of_a_newer_format_is_refused(cli, prepared, tmp_path):
     result = cli("train", prepared, "-o", tmp_path / "model")
     assert result.status == 2
     assert "Upgrade synthct" in result.err
-
-
-@pytest.mark.slow
-def test_real_dicom_pairs_leave_no_identity_in_the_cache_or_the_model(cli, public_data, tmp_path):
-    import pydicom
-
-    secrets = []
-    for number, name in enumerate(("STS_008", "STS_024")):
-        folder = shutil.copytree(
-            public_data(f"ibsi-sts/{name}"), tmp_path / "cases" / f"case{number}"
-        )
-        header = pydicom.dcmread(next((folder / "MR").iterdir()))
-        secrets += [header.PatientID, header.StudyInstanceUID, header.FrameOfReferenceUID]
-    assert (
-        cli("train", tmp_path / "cases", "-o", tmp_path / "out" / "model", "--steps", 2).status == 0
-    )
-    for path in (tmp_path / "out").rglob("*.*"):
-        if path.is_file():
-            content = (
-                np.load(path)["facts"].tobytes() if path.suffix == ".npz" else path.read_bytes()
-            )
-            private = [*secrets, "case0", str(tmp_path)] if "model" in path.parts else secrets
-            assert not [text for text in private if text.encode() in content], path

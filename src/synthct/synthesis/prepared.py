@@ -5,9 +5,10 @@ It holds the cases' names as the user gave them, but nothing from a DICOM patien
 
 from __future__ import annotations
 
+import contextlib
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -29,6 +30,7 @@ from synthct.synthesis.preprocessing import Source
 PREPARED_FORMAT = 1
 MANIFEST_NAME = "prepared.json"
 PAIRS_FOLDER = "pairs"
+_DAMAGE = (OSError, KeyError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 Split: TypeAlias = Literal["training", "validation", "test", "left out"]
 
@@ -91,17 +93,19 @@ class PreparedData:
     def facts(self, key: str) -> PairFacts | None:
         """Return what is stored under a key, or None if the pair must be made (again)."""
         try:
-            return PairFacts.model_validate_json(self._arrays(key)["facts"].tobytes())
+            with self._opened(key) as arrays:
+                return PairFacts.model_validate_json(arrays["facts"].tobytes())
         except InputError:
             return None
 
     def read_pair(self, case: PreparedCase) -> RegisteredPair:
-        arrays = self._arrays(case.key)
-        grid = Grid(arrays["body"].shape, arrays["affine"])
-        images = zip(case.channels, arrays["source"], strict=True)
-        channels = {name: Volume(image, grid) for name, image in images}
-        source = Source(case.name, case.modality, channels, Volume(arrays["body"], grid))
-        return RegisteredPair(source, arrays["ct_hu"], arrays["measured"], arrays["disputed"])
+        with self._opened(case.key) as arrays:
+            body = arrays["body"]
+            grid = Grid(body.shape, arrays["affine"])
+            images = zip(case.channels, arrays["source"], strict=True)
+            channels = {name: Volume(image, grid) for name, image in images}
+            source = Source(case.name, case.modality, channels, Volume(body, grid))
+            return RegisteredPair(source, arrays["ct_hu"], arrays["measured"], arrays["disputed"])
 
     def write_pair(self, pair: RegisteredPair, facts: PairFacts) -> None:
         arrays: dict[str, Any] = {
@@ -125,11 +129,14 @@ class PreparedData:
     def _path(self, key: str) -> Path:
         return self.folder / PAIRS_FOLDER / f"{key}.npz"
 
-    def _arrays(self, key: str) -> dict[str, Array]:
+    @contextlib.contextmanager
+    def _opened(self, key: str) -> Iterator[Mapping[str, Array]]:
+        """Each array is unpacked only when it is asked for."""
         try:
             with self._path(key).open("rb") as file, np.load(file) as arrays:
-                return dict(arrays)
-        except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                yield arrays
+        except _DAMAGE as error:
             raise InputError(
-                f"{self._path(key)} is missing or damaged. Run `synthct prepare` again."
+                f"{self._path(key)} is missing or damaged. Delete it, and run `synthct prepare` "
+                "again."
             ) from error

@@ -52,8 +52,8 @@ def split_cases(
     usable = [c for c in cases if preparation.keep_flagged or overall(c.checks) != "fail"]
     splits = {
         case.patient: split
-        for split in ("training", "validation", "test")
-        for case in usable
+        for split, among in (("training", usable), ("validation", usable), ("test", cases))
+        for case in among
         if earlier.get(case.ct_fingerprint) == split
     }
     new = [patient for patient in _shuffled_patients(usable) if patient not in splits]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from synthct.core.parallel import thread_count
 from synthct.core.paths import PathLike, require_apart_from_cohort
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Preparation, Recipe
-from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder
+from synthct.core.safe_write import remove, require_free_folder, together, writing
 from synthct.core.verdict import Verdict, overall, reasons
 from synthct.io.cases import find_cases
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
@@ -37,15 +36,20 @@ from synthct.workflows.prepare_export import (
     CASE_LISTS,
     EXPORT_FOLDER,
     export_references,
-    withdraw_case_lists,
-    write_case_lists,
+    require_free_export,
+)
+from synthct.workflows.prepare_history import (
+    continued_cases,
+    continued_test_set,
+    earlier_splits,
+    with_test_marks,
 )
 from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 from synthct.workflows.reports.training import pair_page, pair_row, preparation_cohort
 
 _MOST_CASES_AT_ONCE = 8
 _LOCK_NAME = ".lock"
-_UNFINISHED = (PAIRS_FOLDER, _LOCK_NAME, f"{PARTIAL_PREFIX}*")
+_UNFINISHED = (PAIRS_FOLDER, _LOCK_NAME)
 _FINISHED = (*_UNFINISHED, MANIFEST_NAME, EXPORT_FOLDER, *CASE_LISTS, REPORT_NAME)
 
 
@@ -56,6 +60,10 @@ class CaseOutcome:
     split: Split
     verdict: Verdict
     reasons: Sequence[str]
+
+    @classmethod
+    def of(cls, case: PreparedCase) -> CaseOutcome:
+        return cls(case.split, overall(case.checks), reasons(case.checks))
 
 
 @dataclass(frozen=True)
@@ -114,13 +122,16 @@ def prepare(
     require_apart_from_cohort(prepared.folder, Path(cases), listed)
     ours = _FINISHED if prepared.exists() else _UNFINISHED
     require_free_folder(prepared.folder, overwrite=True, ours=ours)
+    require_free_export(prepared)
     reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
-    prepared.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(prepared.folder / _LOCK_NAME):
+    with writing(prepared.folder):
+        prepared.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(prepared.folder / _LOCK_NAME).acquire()
+    with lock:
         if overwrite:
-            earlier = _earlier_test_set(prepared, listed) if test is None else ()
+            earlier = continued_test_set(prepared, test, listed)
         else:
-            earlier = _earlier_cases(prepared, preparation, test, listed)
+            earlier = continued_cases(prepared, preparation, test, listed)
         stored, failures = run_batch(
             listed,
             lambda c: store_case(c, preparation, prepared),
@@ -134,31 +145,31 @@ def prepare(
             paired,
             preparation,
             test_patients=0 if earlier else test or 0,
-            earlier=_earlier_splits(earlier, paired),
+            earlier=earlier_splits(earlier, paired),
         )
-        reporter.withdraw()
-        export = withdraw_case_lists(prepared.folder) or export
-        every = (*split, *_absent_test_cases(earlier, split))
-        prepared.write_manifest(Manifest(preparation=preparation, cases=every))
+        manifest = Manifest(preparation=preparation, cases=tuple(with_test_marks(earlier, split)))
+        result = Prepared(
+            output=prepared.folder,
+            preparation=preparation,
+            counts=Counter(case.split for case in split),
+            cases={case.name: CaseOutcome.of(case) for case in split},
+            reused=sum(case.reused for case in stored.values()),
+            failures=failures,
+            report=reporter.path,
+        )
+        with together():
+            prepared.write_manifest(manifest)
+            reporter.withdraw()
+            for name in (EXPORT_FOLDER, *CASE_LISTS):
+                remove(prepared.folder / name)
+            exported = export or (prepared.folder / EXPORT_FOLDER).exists()
+            if exported and not preparation.simulated_cbcts:
+                export_references(prepared, split, {case.name: case for case in listed}, progress)
+            for case in split:
+                reporter.add_case(pair_row(case), partial(pair_page, case, prepared))
+            reporter.write_cohort(preparation_cohort(result, reporter.gallery.rows, Path(cases)))
         if overwrite:
-            prepared.keep_only(every)
-        if export and not preparation.simulated_cbcts:
-            by_name = {case.name: case for case in listed}
-            write_case_lists(
-                prepared.folder, split, export_references(prepared, split, by_name, progress)
-            )
-    result = Prepared(
-        output=prepared.folder,
-        preparation=preparation,
-        counts=Counter(case.split for case in split),
-        cases={c.name: CaseOutcome(c.split, overall(c.checks), reasons(c.checks)) for c in split},
-        reused=sum(case.reused for case in stored.values()),
-        failures=failures,
-        report=reporter.path,
-    )
-    for case in split:
-        reporter.add_case(pair_row(case), partial(pair_page, case, prepared))
-    reporter.write_cohort(preparation_cohort(result, reporter.gallery.rows, Path(cases)))
+            prepared.keep_only(manifest.cases)
     return result
 
 
@@ -167,60 +178,6 @@ def _cases_at_once(preparation: Preparation) -> int:
     if preparation.registration == "synthrad":
         return 1
     return min(max(thread_count() // 2, 1), _MOST_CASES_AT_ONCE)
-
-
-def _earlier_cases(
-    prepared: PreparedData, preparation: Preparation, test: int | None, listed: Sequence[Case]
-) -> Sequence[PreparedCase]:
-    """Return what the folder holds, provided that this run only continues it."""
-    if not prepared.exists():
-        return ()
-    manifest = prepared.manifest()
-    held_back = len({case.patient for case in manifest.cases if case.split == "test"})
-    if manifest.preparation != preparation:
-        difference = "was prepared with other settings"
-    elif test not in (None, held_back):
-        difference = f"has a test set of {held_back}, and a model may have learned from the rest"
-    elif not _same_cohort(manifest.cases, listed):
-        difference = "holds another cohort"
-    else:
-        return manifest.cases
-    raise InputError(f"{prepared.folder} {difference}. Choose another folder, or pass --overwrite.")
-
-
-def _earlier_test_set(prepared: PreparedData, listed: Sequence[Case]) -> Sequence[PreparedCase]:
-    """Other settings alone are no reason to learn from the patients that were held back."""
-    with contextlib.suppress(InputError):  # A damaged list may be overwritten.
-        if prepared.exists() and _same_cohort(cases := prepared.manifest().cases, listed):
-            return [case for case in cases if case.split == "test"]
-    return ()
-
-
-def _same_cohort(earlier: Sequence[PreparedCase], listed: Sequence[Case]) -> bool:
-    names = {case.name for case in listed}
-    return any({case.name, case.name.rpartition("-cbct")[0]} & names for case in earlier)
-
-
-def _earlier_splits(
-    earlier: Sequence[PreparedCase], cases: Sequence[PreparedCase]
-) -> dict[str, Split]:
-    """Return splits by CT fingerprint. A test case stays one even if its CT was replaced."""
-    held_back = {case.name for case in earlier if case.split == "test"}
-    splits = {case.ct_fingerprint: case.split for case in earlier}
-    return splits | {case.ct_fingerprint: "test" for case in cases if case.name in held_back}
-
-
-def _absent_test_cases(
-    earlier: Sequence[PreparedCase], cases: Sequence[PreparedCase]
-) -> list[PreparedCase]:
-    """Remember those that gave no pair this time, or they would come back as training cases."""
-    present = {label for case in cases for label in (case.name, case.ct_fingerprint)}
-    unused_number = 1 + max(case.patient for case in cases)
-    return [
-        case.changed(patient=unused_number + case.patient)
-        for case in earlier
-        if case.split == "test" and not {case.name, case.ct_fingerprint} & present
-    ]
 
 
 def _with_patients(cases: Sequence[Case], stored: Mapping[str, StoredCase]) -> list[PreparedCase]:

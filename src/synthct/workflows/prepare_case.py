@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from synthct.core.case import Case
 from synthct.core.checksum import checksum_of, file_checksum
 from synthct.core.errors import InputError
-from synthct.core.hounsfield import GAS_BELOW_HU
 from synthct.core.recipe import Preparation
 from synthct.core.scan import Scan
 from synthct.core.verdict import Check
@@ -25,6 +23,8 @@ from synthct.synthesis.prepared import PairFacts, PreparedData
 from synthct.synthesis.preprocessing import fingerprint
 
 _PAIR_SETTINGS = {"registration", "bias_correction"}
+# Two cases with the same files may be prepared at once, but give one pair.
+_LOCKS: dict[str, threading.Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -55,29 +55,33 @@ def store_case(case: Case, preparation: Preparation, prepared: PreparedData) -> 
     pairs, reused, ct = {}, 0, None
     for name, simulation in (simulations or {case.name: None}).items():
         key = checksum_of(content, case.modality, settings, simulation, __version__)[:24]
-        facts = prepared.facts(key)
-        if facts:
-            reused += 1
-        else:
-            ct = ct or _read_ct(case.ct)
-            if simulation is None:
-                scan, pair, checks = _real_pair(case, ct, preparation)
+        with _LOCKS.setdefault(key, threading.Lock()):
+            if facts := prepared.facts(key):
+                reused += 1
             else:
-                scan, pair, checks = _simulated_pair(ct, seed=int(key[:8], 16))
-            facts = PairFacts(
-                key=key,
-                modality="MR" if pair.source.modality == "MR" else "CBCT",
-                channels=tuple(pair.source.channels),
-                spacing_mm=pair.source.body.grid.spacing_mm.tolist(),
-                acquisition=scan.acquisition,
-                kvp=ct.acquisition.kvp,
-                fingerprint=fingerprint(scan),
-                ct_fingerprint=fingerprint(ct),
-                checks=tuple(checks),
-            )
-            prepared.write_pair(pair, facts)
+                ct = ct or _read_ct(case.ct)
+                if simulation is None:
+                    scan, pair, checks = _real_pair(case, ct, preparation)
+                else:
+                    scan, pair, checks = _simulated_pair(ct, seed=int(key[:8], 16))
+                facts = _facts(key, scan, ct, pair, checks)
+                prepared.write_pair(pair, facts)
         pairs[name] = facts
     return StoredCase(pairs, reused, _patient_id(case.ct))
+
+
+def _facts(key: str, scan: Scan, ct: Scan, pair: RegisteredPair, checks: list[Check]) -> PairFacts:
+    return PairFacts(
+        key=key,
+        modality="MR" if pair.source.modality == "MR" else "CBCT",
+        channels=tuple(pair.source.channels),
+        spacing_mm=pair.source.body.grid.spacing_mm.tolist(),
+        acquisition=scan.acquisition,
+        kvp=ct.acquisition.kvp,
+        fingerprint=fingerprint(scan),
+        ct_fingerprint=fingerprint(ct),
+        checks=tuple(checks),
+    )
 
 
 def _real_pair(
@@ -108,12 +112,6 @@ def _read_ct(path: Path) -> Scan:
     ct = read_scan(path, modality="CT")
     if ct.acquisition.modality != "CT":
         raise InputError(f"{path} is listed as the CT but is {ct.acquisition.modality}. Check it.")
-    low_hu, median_hu = np.percentile(ct.volume.array[::2, ::4, ::4], [1, 50])
-    if low_hu >= 0 or median_hu > -GAS_BELOW_HU:
-        raise InputError(
-            f"{path} is not in HU: it shows neither air nor fat below 0. Check that it is the CT, "
-            "and export it with its rescale applied."
-        )
     require_hounsfield(ct)
     return ct
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,19 +13,20 @@ from synthct.core.case import Case
 from synthct.core.hounsfield import AIR_HU
 from synthct.core.progress import Progress
 from synthct.core.provenance import Provenance
-from synthct.core.safe_write import output_folder
+from synthct.core.safe_write import output_folder, require_free_folder
 from synthct.core.scan import SOLE_CHANNEL
 from synthct.core.verdict import overall
 from synthct.core.volume import Volume
 from synthct.imaging.morphology import on_axes_of
-from synthct.io.file_lists import relative_text
-from synthct.io.images import read_scan, write_image
+from synthct.io.file_lists import input_files, relative_text
+from synthct.io.images import has_image_suffix, read_scan, write_image
 from synthct.io.tables import write_csv
 from synthct.synthesis.prepared import PreparedCase, PreparedData
-from synthct.workflows.sct_output import Destination
+from synthct.workflows.sct_output import Destination, names_of_scts
 
 EXPORT_FOLDER = "registered"
 CASE_LISTS = ("training.csv", "validation.csv", "test.csv")
+_MASK_NAME = "mask.mha"
 
 
 def export_references(
@@ -32,38 +34,35 @@ def export_references(
     cases: Sequence[PreparedCase],
     listed: Mapping[str, Case],
     progress: Progress,
-) -> dict[str, Case]:
-    """Write each CT on its source's grid and in its format; return the cases that point to them."""
-    exported, final = {}, prepared.folder / EXPORT_FOLDER
-    with output_folder(final, overwrite=True, ours=["*"]) as partial:
+) -> None:
+    """Write each CT on its source's grid and in its format, and a CSV for each split with cases."""
+    rows, final = defaultdict(list), prepared.folder / EXPORT_FOLDER
+    with output_folder(final, overwrite=True, ours=["*"], nested=_exported_files()) as partial:
         for number, case in enumerate(cases):
             progress("Exporting", number / len(cases), case.name)
-            ct_name = _export(prepared, case, listed[case.name], partial / case.name)
-            paths = {"ct": final / case.name / ct_name, "mask": final / case.name / "mask.mha"}
-            exported[case.name] = replace(listed[case.name], ct=paths["ct"], mask=paths["mask"])
+            written = _export(prepared, case, listed[case.name], partial / case.name)
+            files = replace(listed[case.name], ct=final / case.name / written.path.name)
+            rows[f"{case.split}.csv"].append(_row(files, prepared.folder, rt=written.is_dicom))
     progress("Exporting", 1.0, "")
-    return exported
-
-
-def withdraw_case_lists(folder: Path) -> bool:
-    """Remove the lists of an earlier split, and say whether there was an export."""
     for name in CASE_LISTS:
-        (folder / name).unlink(missing_ok=True)
-    return (folder / EXPORT_FOLDER).exists()
+        if rows[name]:
+            write_csv(prepared.folder / name, rows[name], overwrite=True)
 
 
-def write_case_lists(
-    folder: Path, cases: Sequence[PreparedCase], listed: Mapping[str, Case]
-) -> None:
-    """Write a CSV for each split that has cases, which `predict` and `evaluate` both read."""
-    for name in CASE_LISTS:
-        path = folder / name
-        rows = [_row(listed[case.name], folder) for case in cases if case.split == path.stem]
-        if rows:
-            write_csv(path, rows, overwrite=True)
+def require_free_export(prepared: PreparedData) -> None:
+    """Refuse, before long work, to replace an export into which other files were put."""
+    folder = prepared.folder / EXPORT_FOLDER
+    if folder.exists():
+        require_free_folder(folder, overwrite=True, ours=["*"], nested=_exported_files())
 
 
-def _export(prepared: PreparedData, case: PreparedCase, files: Case, folder: Path) -> str:
+def _exported_files() -> tuple[str, ...]:
+    from synthct.io.dicom.ct_series import SLICE_NAMES
+
+    return (*names_of_scts("ct"), _MASK_NAME, *SLICE_NAMES)
+
+
+def _export(prepared: PreparedData, case: PreparedCase, files: Case, folder: Path) -> Destination:
     scan, pair = read_scan(files.source, modality=files.modality), prepared.read_pair(case)
 
     def on_scan(array: np.ndarray) -> Volume:
@@ -77,14 +76,18 @@ def _export(prepared: PreparedData, case: PreparedCase, files: Case, folder: Pat
     ct = on_scan(np.where(pair.measured, pair.ct_hu, AIR_HU))
     destination.write(ct, scan=scan, provenance=provenance)
     write_image(
-        on_scan(pair.source.body.array & pair.measured), folder / "mask.mha", overwrite=False
+        on_scan(pair.source.body.array & pair.measured), folder / _MASK_NAME, overwrite=False
     )
-    return destination.path.name
+    return destination
 
 
-def _row(case: Case, folder: Path) -> dict[str, str]:
+def _row(case: Case, folder: Path, *, rt: bool) -> dict[str, str]:
     column = str(case.modality).lower()
     files = {column if name == SOLE_CHANNEL else f"mr_{name}": p for name, p in case.source.items()}
     paths = {**files, "ct": case.ct}
+    # These lie where the CT lay before. Only a frame's UID keeps them from being misplaced.
+    for role in ("registration", "structures", "plan") if rt else ():
+        if (path := getattr(case, role)) and not any(map(has_image_suffix, input_files(path))):
+            paths[role] = path
     row = {role: relative_text(path, folder) for role, path in paths.items() if path}
-    return {"name": case.name, **row, "region": case.region or ""}
+    return {"name": case.name, **row, "patient": case.patient or "", "region": case.region or ""}
