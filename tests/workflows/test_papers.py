@@ -9,6 +9,7 @@ import torch
 from tiny_models import as_options, tiny_phantom
 
 import synthct
+from synthct.core.recipe import Preparation
 from synthct.metrics.image import mae_hu
 
 QUICK = {"training.validations": 2, "training.schedule": "decay"}
@@ -51,6 +52,9 @@ sys.exit(run(sys.argv[1:]))
 """
 
 
+AS_PREPARED = {f"preparation.{key}": value for key, value in Preparation(registration="rigid")}
+
+
 def trained(cases, folder, recipe, *, steps, **changes):
     changes = SMALL[recipe] | changes
     return synthct.train(cases, folder, recipe=recipe, steps=steps, changes=changes, report=False)
@@ -71,7 +75,9 @@ def test_volume_flow_takes_raw_pairs_and_any_solver(cli, tiny_cases, tmp_path):
 
 @pytest.mark.slow
 def test_the_gan_predicts_a_body_wider_than_its_grid_whole(tiny_prepared, tmp_path):
-    (model,) = trained(tiny_prepared, tmp_path / "model", "multiplanar-gan", steps=120).models
+    (model,) = trained(
+        tiny_prepared, tmp_path / "model", "multiplanar-gan", steps=120, **AS_PREPARED
+    ).models
     phantom = tiny_phantom()
     across_mm = phantom.body.grid.points_mm(np.argwhere(phantom.body.array))[:, 0]
     beyond_grid = np.abs(across_mm) > 32 * 8 / 2
@@ -88,7 +94,9 @@ def test_the_gan_predicts_a_body_wider_than_its_grid_whole(tiny_prepared, tmp_pa
 @pytest.mark.slow
 def test_the_flow_learns_to_carry_noise_towards_the_ct(tiny_prepared, tmp_path):
     changes = {"training.refit": False}
-    (model,) = trained(tiny_prepared, tmp_path / "m", "volume-flow", steps=250, **changes).models
+    (model,) = trained(
+        tiny_prepared, tmp_path / "m", "volume-flow", steps=250, **changes | AS_PREPARED
+    ).models
     noise_mae_hu = 1000 * np.sqrt(2 / np.pi)
     assert model.validation.mae < noise_mae_hu / 3
 
@@ -99,7 +107,16 @@ def test_the_gans_weights_and_statistics_agree_across_processes(tiny_prepared, t
     launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     options = ["--recipe=multiplanar-gan", "--steps=4", "--device=cpu"]
     changes = as_options(SMALL["multiplanar-gan"] | {"training.accumulation": 2})
-    command = ["record.py", "train", tiny_prepared, "-o", "model", *options, *changes]
+    command = [
+        "record.py",
+        "train",
+        tiny_prepared,
+        "-o",
+        "model",
+        *options,
+        *changes,
+        *as_options(AS_PREPARED),
+    ]
     subprocess.run(
         [sys.executable, "-m", *launcher, "--nproc-per-node=2", *command], cwd=tmp_path, check=True
     )

@@ -13,6 +13,7 @@ from tiny_models import TINY_CHANGES, as_options, tiny_phantom
 
 import synthct
 from synthct import write_image
+from synthct.core.staging import Stage
 from synthct.learning.checkpoint import load_checkpoint
 from synthct.learning.methods.patch_flow import PatchFlow
 from synthct.synthesis.prepared import PreparedData
@@ -68,10 +69,14 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(cli, tiny_prepared, tmp_p
     assert synthct.train(tiny_prepared, broken, resume=True).models[0].effort.steps == 14
 
 
-def test_prepared_data_cannot_be_given_another_preparation(cli, tiny_prepared, tmp_path):
-    n4 = ("--set", "preparation.bias_correction=true")
-    result = cli("train", tiny_prepared, "-o", tmp_path / "model", *n4)
+@pytest.mark.parametrize(
+    "wish", [("--set", "preparation.bias_correction=true"), ("--recipe", "multiplanar-gan")]
+)
+def test_prepared_data_cannot_be_given_another_preparation(cli, tiny_prepared, tmp_path, wish):
+    result = cli("train", tiny_prepared, "-o", tmp_path / "model", "--steps=1", *wish)
     assert (result.status, "prepared already" in result.err) == (2, True)
+    assert "--set preparation.bias_correction=false" in result.err
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_damaged_checkpoint_is_refused(cli, tiny_model, tiny_prepared, tmp_path):
@@ -87,8 +92,9 @@ def test_a_damaged_checkpoint_is_refused(cli, tiny_model, tiny_prepared, tmp_pat
 
 def test_a_kill_while_saving_does_not_block_resuming(cli, tiny_model, tiny_prepared, tmp_path):
     run = shutil.copytree(tiny_model.with_suffix(".training"), tmp_path / "model.training")
-    (run / "runs" / "MR" / ".partial-0").mkdir()
-    (run / "runs" / "MR" / ".partial-0" / "checkpoint.pt").write_bytes(b"half")
+    stage = Stage(run / "runs" / "MR" / "checkpoint.pt")
+    stage.folder.mkdir()
+    stage.new.write_bytes(b"half")
     result = cli("train", tiny_prepared, "-o", tmp_path / "model", "--resume", "--no-report")
     assert result.status == 0
     assert card(tmp_path / "model")["weights_sha256"] == card(tiny_model)["weights_sha256"]

@@ -17,7 +17,7 @@ from synthct.core.paths import PathLike, require_apart_from_cohort
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Recipe
 from synthct.core.results import NOT_IN_JSON
-from synthct.core.safe_write import output_folder, require_free_folder
+from synthct.core.safe_write import output_folder, require_free_folder, together
 from synthct.io.cases import find_cases
 from synthct.learning.cluster import join_cluster
 from synthct.learning.feature_loss import FeatureLoss
@@ -33,7 +33,13 @@ from synthct.workflows.reports.reporter import ReportChoice, Reporter
 from synthct.workflows.reports.training import training_page
 from synthct.workflows.train_folder import TrainingFolder
 from synthct.workflows.train_model import Fitted, Workshop, initial_method
-from synthct.workflows.train_plan import MEMBER_SUFFIX, Job, plan_jobs, require_plannable
+from synthct.workflows.train_plan import (
+    MEMBER_SUFFIX,
+    Job,
+    plan_jobs,
+    require_plannable,
+    require_prepared_as_asked,
+)
 
 _OURS = (*MODEL_FILES, f"MR*{MEMBER_SUFFIX}", f"CBCT*{MEMBER_SUFFIX}")
 
@@ -114,9 +120,8 @@ def train(
     changes = {**(changes or {}), **{k: value for k, value in limits.items() if value is not None}}
     start = _sole_model(start_from) if start_from else None
     work = TrainingFolder.beside(Path(output)) if output else None
-    if resume and work and work.recipe_file.exists():
-        recipe = recipe or work.recipe_file
-    given = recipe or (start.card.recipe if start else DEFAULT_RECIPE)
+    usual = start.card.recipe if start else DEFAULT_RECIPE
+    given = recipe or (work.recipe_file if resume and work and work.recipe_file.exists() else usual)
     recipes = {kind: load_recipe(given, modality=kind, changes=changes) for kind in ("MR", "CBCT")}
     if dry_run:
         return _dry_run(cases, recipes)
@@ -132,13 +137,14 @@ def train(
     plan = functools.partial(_planned, start=start, per_region=per_region, folds=folds)
     if PreparedData(cohort).exists():
         plan(PreparedData(cohort))
-        if key := next((key for key in changes if key.startswith("preparation.")), None):
-            raise InputError(f"{cases} is prepared already. Give {key} to `synthct prepare`.")
+        require_prepared_as_asked(
+            PreparedData(cohort), recipes["MR"].preparation, named=bool(recipe), changes=changes
+        )
     else:
         listed = find_cases(cohort)
         require_apart_from_cohort(folder, cohort, listed)
         require_plannable(listed, per_region=per_region, folds=folds)
-    require_free_folder(folder, overwrite=replacing, ours=_OURS)
+    require_free_folder(folder, overwrite=replacing, ours=_OURS, nested=MODEL_FILES)
     reporter = Reporter.of(report, folder, anonymous=anonymous, overwrite=replacing)
     work.require_usable(resume=resume, overwrite=overwrite)
     fabric = join_cluster(hardware)
@@ -157,22 +163,20 @@ def train(
         fitted = {
             job.name if len(jobs) > 1 else "": workshop.make(job, recipes, work) for job in jobs
         }
+        trained = replace(
+            _summary(fitted, folder),
+            prepared=outcome,
+            notes=_notes(jobs, start),
+            is_leader=leads,
+            report=reporter.path,
+        )
         if leads:
-            reporter.withdraw()
-            with output_folder(folder, overwrite=replacing, ours=_OURS) as partial:
-                for name, result in fitted.items():
-                    write_model(partial / name, result.card, result.method.network)
-
-    notes = _notes(jobs, start, other_settings=manifest.preparation != recipes["MR"].preparation)
-    trained = replace(
-        _summary(fitted, folder),
-        prepared=outcome,
-        notes=notes,
-        is_leader=leads,
-        report=reporter.path,
-    )
-    if leads:
-        reporter.write(lambda: training_page(trained, manifest.cases, cases, anonymous=anonymous))
+            with together():
+                reporter.withdraw()
+                _write_models(fitted, folder, overwrite=replacing)
+                reporter.write(
+                    lambda: training_page(trained, manifest.cases, cases, anonymous=anonymous)
+                )
     return trained
 
 
@@ -198,6 +202,12 @@ def _planned(
     return jobs
 
 
+def _write_models(fitted: Mapping[str, Fitted], folder: Path, *, overwrite: bool) -> None:
+    with output_folder(folder, overwrite=overwrite, ours=_OURS, nested=MODEL_FILES) as partial:
+        for name, result in fitted.items():
+            write_model(partial / name, result.card, result.method.network)
+
+
 def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
     models = [
         TrainedModel(folder / name, result.card.validation, result.card.effort, result.curve)
@@ -207,17 +217,14 @@ def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
     return Trained(first.card.recipe, _count(first.method.network), models)
 
 
-def _notes(jobs: Sequence[Job], start: Model | None, *, other_settings: bool) -> list[str]:
-    notes = []
-    if other_settings:
-        notes.append("The cases were prepared with other settings than the recipe's; those hold.")
+def _notes(jobs: Sequence[Job], start: Model | None) -> list[str]:
     validating = {case.fingerprint for job in jobs for case in job.validation}
     if start and (seen := validating & set(start.card.scope.fingerprints)):
-        notes.append(
+        return [
             f"The model started from was made with {len(seen)} of the {len(validating)} validation "
             "scans, so the scores and the uncertainty may be too good."
-        )
-    return notes
+        ]
+    return []
 
 
 def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,13 @@ from filelock import FileLock, Timeout
 
 from synthct.core.errors import InputError
 from synthct.core.recipe import Recipe
-from synthct.core.safe_write import PARTIAL_PREFIX, require_free_folder, write_text
+from synthct.core.safe_write import remove, require_free_folder, together, write_text, writing
 from synthct.learning.checkpoint import CHECKPOINT_NAME, load_checkpoint
 from synthct.learning.recipe_book import load_recipe, recipe_as_toml
 
 _RECIPE_NAME = "recipe.toml"
 _RUNS_NAME = "runs"
+_LOCK_NAME = ".lock"
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,8 @@ class TrainingFolder:
     def require_usable(self, *, resume: bool, overwrite: bool) -> None:
         """Refuse to lose a run by accident, or to resume one that is damaged or not there."""
         if not self.recipe_file.exists():
-            require_free_folder(self.path, overwrite=True, ours=(".lock", f"{PARTIAL_PREFIX}*"))
-        checkpoints = [
-            path
-            for path in self.path.glob(f"{_RUNS_NAME}/**/{CHECKPOINT_NAME}")
-            if not path.parent.name.startswith(PARTIAL_PREFIX)  # Left by a kill while saving.
-        ]
+            require_free_folder(self.path, overwrite=True, ours=[_LOCK_NAME])
+        checkpoints = list((self.path / _RUNS_NAME).rglob(CHECKPOINT_NAME))
         if resume and not self.recipe_file.exists():
             raise InputError(f"There is no run to resume in {self.path}. Leave out --resume.")
         if resume:
@@ -72,19 +68,22 @@ class TrainingFolder:
     @contextlib.contextmanager
     def claimed(self, recipes: Mapping[str, Recipe], *, resume: bool) -> Iterator[None]:
         """Keep other runs out and, unless resuming, clear away the last one."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout as error:
-            raise InputError(f"Another run is using {self.path}. Choose another name.") from error
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / _LOCK_NAME).acquire(blocking=False)
+            except Timeout as error:
+                raise InputError(
+                    f"Another run is using {self.path}. Wait for it, or choose another name."
+                ) from error
         with lock:
-            if not resume and (self.path / _RUNS_NAME).exists():
-                shutil.rmtree(self.path / _RUNS_NAME)
-            # A resumed run may get a new limit; any other change is about to be refused.
-            if not resume or self._is_run_of(recipes["MR"]):
-                write_text(
-                    self.recipe_file, recipe_as_toml(recipes["MR"], recipes["CBCT"]), overwrite=True
-                )
+            with together():
+                # A resumed run may get a new limit; any other change is about to be refused.
+                if not resume or self._is_run_of(recipes["MR"]):
+                    text = recipe_as_toml(recipes["MR"], recipes["CBCT"])
+                    write_text(self.recipe_file, text, overwrite=True)
+                if not resume:
+                    remove(self.path / _RUNS_NAME)
             yield
 
     def _is_run_of(self, recipe: Recipe) -> bool:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.recipe import Preparation
 from synthct.core.scan import SOLE_CHANNEL
 from synthct.io.cases import safe_name
-from synthct.synthesis.prepared import PreparedCase
+from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.synthesis.splitting import fold_of_patients
 
 MEMBER_SUFFIX = ".model"
@@ -79,6 +80,23 @@ def require_plannable(cases: Sequence[Case], *, per_region: bool, folds: int | N
     for region in {case.region if per_region else None for case in named}:
         _require_same_channels(
             {c.name: sorted(c.source) for c in named if not per_region or c.region == region}
+        )
+
+
+def require_prepared_as_asked(
+    data: PreparedData, asked: Preparation, *, named: bool, changes: Collection[str]
+) -> None:
+    """Prepared data keeps its preparation, so refuse `changes` or a `named` recipe with another."""
+    differences = [
+        f"--set preparation.{key}={str(value).lower()}"
+        for key, value in data.manifest().preparation
+        if value != getattr(asked, key)
+        and (f"preparation.{key}" in changes or (named and key in asked.model_fields_set))
+    ]
+    if differences:
+        raise InputError(
+            f"{data.folder} is prepared already, in another way than the recipe asks. Give the raw "
+            f"cases instead; or, to use these as they are, add {' '.join(differences)}"
         )
 
 
