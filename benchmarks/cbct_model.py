@@ -3,8 +3,7 @@
 python benchmarks/cbct_model.py MODEL
 """
 
-import sys
-
+import cyclopts
 import numpy as np
 from common import public_data
 
@@ -14,7 +13,7 @@ from synthct.io.images import read_volume
 from synthct.resample import resample
 
 
-def main(model):
+def main(model: str):
     (folder,) = public_data("cbct-validation").iterdir()
     ct, cbct, mask = (read_volume(folder / f"{name}.mha") for name in ("ct", "cbct", "mask"))
     prediction = synthct.predict(public_data("pancreas-ct-cbct") / "CBCT", model=model)
@@ -29,4 +28,4 @@ def main(model):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    cyclopts.run(main)

@@ -1,6 +1,7 @@
 """What the benchmarks share: the public data, a work folder and a stopwatch."""
 
 import platform
+import re
 import subprocess
 import sys
 import tarfile
@@ -60,3 +61,9 @@ def timed_command(*arguments, statuses=(0,)):
     if status not in statuses:
         raise subprocess.CalledProcessError(int(status), command)
     return seconds, kibibytes * 1024 / 1e9
+
+
+def peak_memory_gb(pid="self"):
+    """Return the most memory that a running process has held (Linux)."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e9

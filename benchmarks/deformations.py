@@ -1,11 +1,7 @@
 """Known deformations, and how well a registration finds them."""
 
 import numpy as np
-import SimpleITK as sitk
 
-from synthct.core.grid import transform_points
-from synthct.core.parallel import thread_count
-from synthct.imaging.registration.elastix import itk_image, spline_warp
 from synthct.resample import Warp
 
 
@@ -30,34 +26,3 @@ def mean_error_mm(found, known, mask, *, expected=None):
     return float(
         np.linalg.norm(back - (expected or Warp()).source_points_mm(points), axis=1).mean()
     )
-
-
-def default_elastix(fixed, moving):
-    """Run elastix's default rigid and B-spline stages, and return their parameter maps."""
-    elastix = sitk.ElastixImageFilter()
-    elastix.LogToConsoleOff()
-    elastix.LogToFileOff()
-    elastix.SetOutputDirectory("")
-    elastix.SetNumberOfThreads(thread_count())
-    elastix.SetFixedImage(itk_image(fixed, np.float32))
-    elastix.SetMovingImage(itk_image(moving, np.float32))
-    elastix.SetParameterMap(sitk.GetDefaultParameterMap("rigid"))
-    elastix.AddParameterMap(sitk.GetDefaultParameterMap("bspline"))
-    elastix.Execute()
-    return elastix.GetTransformParameterMaps()
-
-
-def elastix_warp(maps, fixed):
-    """Return the result of `default_elastix` as one warp."""
-    first, second = maps
-    euler = sitk.Euler3DTransform()
-    euler.SetCenter([float(text) for text in first["CenterOfRotationPoint"]])
-    euler.SetParameters([float(text) for text in first["TransformParameters"]])
-    rigid = np.eye(4)
-    rigid[:3, :3] = np.reshape(euler.GetMatrix(), (3, 3))
-    rigid[:3, 3] = euler.TransformPoint((0.0, 0.0, 0.0))
-    # elastix applies its second transform to the result of the first.
-    spline = spline_warp(second, fixed.grid, np.eye(4))
-    grid = spline.displacement_grid
-    points = grid.points_mm(np.moveaxis(np.indices(grid.shape), 0, -1))
-    return Warp(np.eye(4), spline.source_points_mm(transform_points(rigid, points)) - points, grid)

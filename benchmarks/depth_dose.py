@@ -4,20 +4,21 @@ One curve: depth_dose.py --beam 6MV --slab 1.85 80 100 --tesla 1.5 --histories 4
 All 18, judged against the references: depth_dose.py --all --histories 4000000
 """
 
-import argparse
 import itertools
 import math
 import sys
 import time
 from pathlib import Path
+from typing import Annotated, Literal
 
+import cyclopts
 import numpy as np
-from common import SHARED, machine
+from common import SHARED
 
 from synthct.core.grid import Grid
 from synthct.dosimetry import physics
 from synthct.dosimetry.density import materials_of
-from synthct.dosimetry.engine import GROUPS, SPLITTING, Media, Photons, Simulation
+from synthct.dosimetry.engine import GROUPS, Media, Photons, Simulation
 
 DEPTH_MM, BIN_MM, HALF_WIDTH_MM, CORE_MM = 200, 2, 1000, 20
 BINS = DEPTH_MM // BIN_MM
@@ -131,47 +132,38 @@ def check_all(histories, splitting):
     return passed
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--all", action="store_true")
-    parser.add_argument("--beam", choices=["2MeV", "6MV"], default="6MV")
-    parser.add_argument(
-        "--slab", type=float, nargs=3, metavar=("DENSITY", "Z0", "Z1"), default=PHANTOMS["water"]
-    )
-    parser.add_argument("--material", choices=MATERIALS, help="default: by density, as for a CT")
-    parser.add_argument("--tesla", type=float, default=0.0)
-    parser.add_argument("--histories", type=lambda text: int(float(text)), default=4_000_000)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--splitting",
-        type=int,
-        default=1,
-        help=f"interactions per mean free path of a photon: 1 makes a history about as much "
-        f"work as one of EGSnrc's; plans are run with {SPLITTING}",
-    )
-    parser.add_argument("--out", type=Path)
-    options = parser.parse_args()
-    density, z0_mm, z1_mm = options.slab
-    if not (density > 0 and 0 <= z0_mm <= z1_mm <= DEPTH_MM and options.histories > 0):
-        parser.error(f"needs histories, a density above 0 and 0 <= Z0 <= Z1 <= {DEPTH_MM}")
-    print(machine())
-    if options.all:
-        sys.exit(0 if check_all(options.histories, options.splitting) else 1)
+def main(
+    *,
+    every: Annotated[bool, cyclopts.Parameter(name="--all", negative=())] = False,
+    beam: Literal["2MeV", "6MV"] = "6MV",
+    slab: tuple[float, float, float] = PHANTOMS["water"],
+    material: Literal["air", "water", "bone"] | None = None,
+    tesla: float = 0.0,
+    histories: float = 4e6,
+    seed: int = 0,
+    splitting: int = 1,
+    out: Path | None = None,
+):
+    """Write one curve as CSV, or judge all 18.
+
+    Args:
+        slab: Its density, and the depths in mm at which it starts and ends.
+        material: By default it follows from the density, as for a CT.
+        splitting: Interactions per mean free path of a photon. 1 makes a history about as much
+            work as one of EGSnrc's; plans are run with the engine's SPLITTING.
+    """
+    density, z0_mm, z1_mm = slab
+    if not (density > 0 and 0 <= z0_mm <= z1_mm <= DEPTH_MM and histories >= 1):
+        sys.exit(f"It needs histories, a density above 0 and 0 <= Z0 <= Z1 <= {DEPTH_MM}.")
+    if every:
+        sys.exit(0 if check_all(int(histories), splitting) else 1)
     curve, rate = depth_dose(
-        options.beam,
-        options.slab,
-        options.material,
-        options.tesla,
-        options.histories,
-        seed=options.seed,
-        splitting=options.splitting,
+        beam, slab, material, tesla, int(histories), seed=seed, splitting=splitting
     )
     print(f"{rate:,.0f} histories per CPU second")
     rows = np.column_stack([*curve.values()])
-    np.savetxt(options.out or sys.stdout, rows, "%.6g", ",", header=",".join(curve), comments="")
+    np.savetxt(out or sys.stdout, rows, "%.6g", ",", header=",".join(curve), comments="")
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

@@ -6,11 +6,12 @@ where the mask is deepest near the middle of the crop, kept 5 mm from the mask's
 mask, where there is no reference, all images are air.
 """
 
-import argparse
 from pathlib import Path
+from typing import Literal
 
+import cyclopts
 import numpy as np
-from common import machine, public_data
+from common import public_data
 from scipy import ndimage
 
 import synthct
@@ -48,14 +49,19 @@ def dose_effect(ct, image, mask, target):
     return result.target_difference_percent, mean, result.gamma["1%/1mm"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scts", type=Path, nargs="?", help="a folder of <case>.mha files")
-    parser.add_argument("--model", default="t1-limbs", help="predicts them if there is no folder")
-    parser.add_argument("--only", choices=["water", "sct"])
-    options = parser.parse_args()
-    print(machine())
-    figures = {kind: [] for kind in ("sct", "water") if options.only in (None, kind)}
+def main(
+    scts: Path | None = None,
+    *,
+    model: str = "t1-limbs",
+    only: Literal["water", "sct"] | None = None,
+):
+    """Print each case's dose differences, and their means.
+
+    Args:
+        scts: A folder of <case>.mha files.
+        model: Predicts them if there is no folder.
+    """
+    figures = {kind: [] for kind in ("sct", "water") if only in (None, kind)}
     for case in sorted(public_data("sts-validation").glob("STS_*")):
         ct = read_volume(case / "ct.mha")
         mask = read_mask(case / "mask.mha", like=ct.grid)
@@ -63,10 +69,10 @@ def main():
         for kind, found in figures.items():
             if kind == "water":
                 image = ct.with_array(np.zeros(ct.grid.shape))
-            elif options.scts:
-                image = read_volume(options.scts / f"{case.name}.mha")
+            elif scts:
+                image = read_volume(scts / f"{case.name}.mha")
             else:
-                image = synthct.predict(case / "mr.mha", model=options.model).sct
+                image = synthct.predict(case / "mr.mha", model=model).sct
             found.append(dose_effect(ct, image, mask, target))
             line = "largest DVH difference {:+.2f}%  mean {:+.2f}%  gamma 1%/1mm {:.2f}%"
             print(f"{case.name} {kind:5}", line.format(*found[-1]), flush=True)
@@ -79,4 +85,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

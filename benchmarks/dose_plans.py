@@ -8,7 +8,7 @@ show that the figure can tell.
 from dataclasses import replace
 
 import numpy as np
-from common import machine, public_data
+from common import public_data
 from scipy import ndimage
 
 import synthct
@@ -56,7 +56,6 @@ def dice(first, second):
 
 
 def main():
-    print(machine())
     for name, (plan_file, dose_file) in FILES.items():
         folder = public_data("pps-plans") / name
         plan, theirs = (

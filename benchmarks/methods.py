@@ -12,13 +12,14 @@ from typing import Literal
 
 import cyclopts
 import numpy as np
-from common import ROOT, WORK, public_data, timed
+from common import ROOT, WORK, public_data
 
 import synthct
 from synthct.core.hounsfield import BONE_ABOVE_HU
 from synthct.io.cases import find_cases
 from synthct.io.images import read_mask, read_volume
 from synthct.metrics.image import mae_hu
+from synthct.synthesis.prepared import PreparedData
 
 MODELS = WORK / "methods"
 REDUCED = ROOT / "benchmarks" / "recipes"
@@ -36,12 +37,14 @@ app = cyclopts.App(help=__doc__, help_format="plaintext")
 def train(*, prepared: Path | None = None, minutes: float = 2.0, only: Name | None = None):
     """Train each method for `minutes`, by default on ibsi-sts, and print its learning curve."""
     prepared = prepared or synthct.prepare(public_data("ibsi-sts"), MODELS / "prepared").output
+    as_prepared = {"preparation": PreparedData(prepared).manifest().preparation.model_dump()}
     for name in [only] if only else RECIPES:
         trained = synthct.train(
             prepared,
             MODELS / name,
             recipe=RECIPES[name],
             minutes=minutes,
+            changes=as_prepared,
             report=False,
             overwrite=True,
         )
@@ -59,8 +62,8 @@ def score(*, cases: Path | None = None, only: Name | None = None, paper_solver: 
         paper_solver: Also run volume-flow with RK4 in 32 steps, which takes 128 evaluations.
     """
     listed = find_cases(cases or public_data("sts-validation"))
-    print("| Method | Steps | Minutes | MAE (HU) | Bone MAE (HU) | Seconds per scan |")
-    print("|---|---|---|---|---|---|")
+    print("| Method | Steps | Minutes | MAE (HU) | Bone MAE (HU) |")
+    print("|---|---|---|---|---|")
     print(f"| All water | | | {errors(listed, water)} |")
     variants = {
         "patch-flow": [{}],
@@ -85,16 +88,16 @@ def predictor(model, settings):
 
 
 def errors(cases, synthesise):
-    """Return table cells: the mean MAE in the mask and in its bone, and the median seconds."""
+    """Return table cells: the mean MAE in the mask and in its bone."""
     rows = []
     for case in cases:
         mr, ct = synthct.read_scan(case.source, modality="MR"), read_volume(case.ct)
         mask = read_mask(case.mask, like=ct.grid)
         bone = mask.with_array(mask.array & (ct.array > BONE_ABOVE_HU))
-        sct, seconds = timed(lambda mr=mr: synthesise(mr))
-        rows.append((mae_hu(ct, sct, mask=mask), mae_hu(ct, sct, mask=bone), seconds))
-    mae, bone_mae, seconds = np.transpose(rows)
-    return f"{mae.mean():.1f} | {np.nanmean(bone_mae):.0f} | {np.median(seconds):.2f}"
+        sct = synthesise(mr)
+        rows.append((mae_hu(ct, sct, mask=mask), mae_hu(ct, sct, mask=bone)))
+    mae, bone_mae = np.transpose(rows)
+    return f"{mae.mean():.1f} | {np.nanmean(bone_mae):.0f}"
 
 
 if __name__ == "__main__":

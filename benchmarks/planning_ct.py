@@ -1,14 +1,14 @@
-"""The planning-CT route: `python benchmarks/planning_ct.py [pancreas elastix simulated mr]`."""
+"""The planning-CT route: `python benchmarks/planning_ct.py [pancreas simulated mr]`."""
 
-import multiprocessing
-import sys
-from functools import partial
+from typing import Literal
 
+import cyclopts
 import numpy as np
-from common import WORK, machine, public_data, timed, timed_command
-from deformations import default_elastix, known_deformation, mean_error_mm
+from common import public_data
+from deformations import known_deformation, mean_error_mm
 from scipy import ndimage
 
+import synthct
 from synthct.core.scan import Scan
 from synthct.imaging.body import body_mask
 from synthct.imaging.cbct_simulation import simulate_cbct
@@ -22,42 +22,21 @@ def ct_body(ct):
 
 
 def pancreas():
-    """Run the command on the real pair, and score it as the validation set defines."""
-    pair, output = public_data("pancreas-ct-cbct"), WORK / "pancreas-sct"
-    seconds, gigabytes = timed_command(
-        "predict", pair / "CBCT", "--planning-ct", pair / "CT", "-o", output, "--overwrite"
-    )
+    """Predict the real pair, and score it as the validation set defines."""
+    pair = public_data("pancreas-ct-cbct")
+    prediction = synthct.predict(pair / "CBCT", planning_ct=pair / "CT")
     (case,) = public_data("cbct-validation").glob("*/")
     reference, cbct, mask = (read_volume(case / f"{name}.mha") for name in ("ct", "cbct", "mask"))
-    sct = resample(read_volume(output), reference.grid, fill=-1000).array
+    sct = resample(prediction.sct, reference.grid, fill=-1000).array
     ct, raw, inside = reference.array, cbct.array, mask.array > 0
     soft = inside & (np.abs(ct) < 200) & (raw > -500)
-    print(f"Pancreas, DICOM to DICOM: {seconds:.1f} s, {gigabytes:.2f} GB")
+    print(f"Pancreas: {prediction.verdict}")
     print(f"  soft-tissue MAE {np.abs(sct - ct)[soft].mean():.1f} HU")
     print(f"  new gas kept    {(sct[inside & (raw < -750) & (ct > -200)] < -400).mean():.1%}")
     print(f"  old gas gone    {(sct[inside & (ct < -750) & (raw > -350)] > -400).mean():.1%}")
     print(
         f"  body filled     {(sct[ct_body(reference) & ~inside & (ct > -200)] > -400).mean():.1%}"
     )
-
-
-def elastix(limit_s=60):
-    """Time elastix's default rigid and B-spline stages on the same images, up to a limit."""
-    started = multiprocessing.Event()
-    process = multiprocessing.Process(target=run_elastix, args=(started,))
-    process.start()
-    started.wait()
-    _, seconds = timed(partial(process.join, limit_s))
-    outcome = "stopped unfinished after" if process.is_alive() else "took"
-    process.terminate()
-    print(f"Pancreas, elastix's defaults: {outcome} {seconds:.1f} s")
-
-
-def run_elastix(started):
-    pair = public_data("pancreas-ct-cbct")
-    cbct, ct = read_volume(pair / "CBCT"), read_volume(pair / "CT")
-    started.set()
-    default_elastix(cbct, ct)
 
 
 def ball(grid, index, radius_mm):
@@ -101,17 +80,17 @@ def mr():
     The reference pairs are themselves only registered, so the last column gives the distance from
     where the route puts the undeformed CT.
     """
-    print("Case     Error (mm): before  after  Seconds  From own result (mm)")
-    rows, line = [], "{:8} {:18.1f} {:6.2f} {:8.1f} {:21.2f}"
+    print("Case     Error (mm): before  after  From own result (mm)")
+    rows, line = [], "{:8} {:18.1f} {:6.2f} {:21.2f}"
     for seed, case in enumerate(sorted(public_data("sts-validation").glob("*/"))):
         image, ct, mask = (read_volume(case / f"{name}.mha") for name in ("mr", "ct", "mask"))
         known = known_deformation(ct.grid, seed)
         deformed = resample(ct, ct.grid, fill=None, warp=known)
-        found, seconds = timed(partial(mr_warp, image, deformed))
+        found = mr_warp(image, deformed)
         inside = mask.with_array(mask.array > 0)
         errors = [mean_error_mm(warp, known, inside) for warp in (Warp(), found)]
         own = mean_error_mm(found, known, inside, expected=mr_warp(image, ct))
-        rows.append((*errors, seconds, own))
+        rows.append((*errors, own))
         print(line.format(case.name, *rows[-1]))
     print(line.format("Mean", *np.mean(rows, axis=0)))
 
@@ -120,8 +99,12 @@ def mr_warp(image, ct):
     return adapt_planning_ct(Scan.of(image), Planning(Scan.of(ct)), modality="MR").registration.warp
 
 
+def main(*names: Literal["pancreas", "simulated", "mr"]):
+    """Run the measurements named, or all three."""
+    for part in (pancreas, simulated, mr):
+        if part.__name__ in names or not names:
+            part()
+
+
 if __name__ == "__main__":
-    print(machine())
-    parts = {part.__name__: part for part in (pancreas, elastix, simulated, mr)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    cyclopts.run(main)

@@ -5,9 +5,10 @@
 Everything is measured inside each case's mask, against the error of the default prediction.
 """
 
-import argparse
 from collections import defaultdict
+from typing import Annotated
 
+import cyclopts
 import numpy as np
 from common import public_data
 from scipy.stats import spearmanr
@@ -44,12 +45,17 @@ def measure(folder, models, others):
     return {name: values[mask.array > 0][::EVERY] for name, values in columns.items()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="t1-limbs")
-    parser.add_argument("--ensemble", nargs="*", default=[], help="more models, to compare with")
-    arguments = parser.parse_args()
-    models, others = load_models(arguments.model), load_models(arguments.ensemble)
+def main(
+    *,
+    model: str = "t1-limbs",
+    ensemble: Annotated[tuple[str, ...], cyclopts.Parameter(consume_multiple=True)] = (),
+):
+    """Print the intervals' coverage, and each map's rank correlation with the error.
+
+    Args:
+        ensemble: More models, whose spread is one of the alternatives.
+    """
+    models, others = load_models(model), load_models(ensemble)
     cases = defaultdict(list)
     for folder in sorted(public_data("sts-validation").glob("STS_*")):
         for name, values in measure(folder, models, others).items():
@@ -70,4 +76,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

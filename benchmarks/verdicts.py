@@ -1,4 +1,4 @@
-"""The verdicts on clean scans, on planted faults and on scans of the wrong kind, and their time.
+"""The verdicts on clean scans, on planted faults and on scans of the wrong kind.
 
     python benchmarks/verdicts.py --model t1-limbs
 
@@ -6,24 +6,19 @@ Each fault goes into a few of the `sts-validation` scans in turn. It counts as c
 asks for review, or fails, that the clean scan passed.
 """
 
-import argparse
 import itertools
 from collections import Counter
 
+import cyclopts
 import numpy as np
-from common import machine, public_data, timed
+from common import public_data
 from planted_faults import FAULTS
 
 import synthct
-from synthct.core.grid import Grid
-from synthct.core.progress import silent
 from synthct.core.scan import Scan
-from synthct.core.volume import Volume
 from synthct.imaging.body import body_mask
 from synthct.io.images import read_scan, read_volume
 from synthct.learning.store import load_models
-from synthct.qa.prediction_checks import prediction_checks
-from synthct.workflows.predict_scan import Predictor
 
 
 def flagged(result):
@@ -68,30 +63,16 @@ def other_scans(models):
         print(name, result.verdict, *result.reasons, sep="\n  ")
 
 
-def seconds_of_checks(models, mr):
-    scan = Scan.of(_tiled(mr, (99, 442, 465)))
-    ensemble = Predictor(models).ensemble(modality="MR", region=None)
-    synthesis, whole = timed(lambda: ensemble.synthesise(scan, mask=None, progress=silent))
-    seconds = timed(lambda: prediction_checks(synthesis, models[0].card), repeats=3)[1]
-    print(f"\n{scan.grid.shape}: synthesis {whole:.1f} s, checks {seconds:.2f} s ({machine()})")
+def main(*, model: str = "t1-limbs", repeats: int = 3):
+    """Print each verdict, and how many of the faults are caught.
 
-
-def _tiled(mr, shape):
-    array = np.pad(mr.array, [(0, n) for n in np.subtract(shape, mr.grid.shape)], "reflect")
-    return Volume(array, Grid(shape, mr.grid.affine))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="t1-limbs")
-    parser.add_argument("--repeats", type=int, default=3, help="scans for each fault and strength")
-    arguments = parser.parse_args()
-    models = load_models(arguments.model)
-    cases = clean_scans(models)
-    planted_faults(models, cases, arguments.repeats)
+    Args:
+        repeats: Scans for each fault and strength.
+    """
+    models = load_models(model)
+    planted_faults(models, clean_scans(models), repeats)
     other_scans(models)
-    seconds_of_checks(models, cases[0][0])
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

@@ -1,7 +1,5 @@
 """Train each bundled recipe at full size for a few steps, and predict one scan with it.
 
-    python benchmarks/full_size.py [--only NAME] [--device cpu|cuda]
-
 The scan is a pelvis phantom of SynthRAD's size and spacing. Its pair needs no registration, and N4
 is left out, so SimpleITK is not needed. The first step, which tunes the kernels, is not timed, nor
 is the last, which writes a checkpoint. On a CPU, volume-flow takes one Euler step in place of its
@@ -9,22 +7,20 @@ is the last, which writes a checkpoint. On a CPU, volume-flow takes one Euler st
 """
 
 import gc
-import re
 import statistics
-import tempfile
 import time
 from pathlib import Path
-from typing import Literal
 
-import cyclopts
 import numpy as np
 import torch
-from common import timed
+from common import peak_memory_gb, timed
 
 import synthct
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.learning.hardware import Hardware
 from synthct.learning.recipe_book import bundled_recipes
+from timing.inputs import write_images
+from timing.running import print_header, print_row, scratch_folder
 
 CHANGES = {
     "preparation.registration": "none",
@@ -33,20 +29,16 @@ CHANGES = {
 }
 
 
-def main(*, only: str | None = None, device: Literal["auto", "cpu", "cuda"] = "auto"):
-    hardware = Hardware.pick(device)
-    print(f"{hardware}\n")
-    print("| Recipe | Parameters | Seconds per step | GB | Seconds per scan | GB |")
-    print("|---|---|---|---|---|---|")
+def main():
+    device = Hardware.pick().device.type
+    columns = ("Seconds a step", "GB in training", "Seconds a scan", "GB in prediction")
+    print_header("Recipe", "Parameters", *columns)
     phantom = pelvis_phantom(spacing_mm=(3, 1, 1), extent_mm=(255, 300, 420))
-    with tempfile.TemporaryDirectory() as temporary:
-        case = Path(temporary) / "cases" / "phantom"
-        for name, image in (("mr", phantom.t1), ("ct", phantom.ct)):
-            whole = image.with_array(image.array.astype(np.int16))
-            synthct.write_image(whole, case / f"{name}.mha", overwrite=False)
-        for recipe in [only] if only else bundled_recipes():
-            cells = measure(recipe, case, Path(temporary) / recipe, hardware.device.type)
-            print(f"| {recipe} | {' | '.join(cells)} |", flush=True)
+    with scratch_folder() as folder:
+        case = folder / "cases" / "phantom"
+        write_images(case, mr=phantom.t1, ct=phantom.ct)
+        for recipe in bundled_recipes():
+            print_row(f"`{recipe}`", *measure(recipe, case, folder / recipe, device))
 
 
 def measure(recipe, case, model, device):
@@ -68,7 +60,7 @@ def measure(recipe, case, model, device):
         progress=note_step,
     )
     step_seconds = statistics.median(np.diff(list(step_ends.values()))[:-1])
-    training_gb = peak_memory_gb(device)
+    training_gb = peak_gb(device)
 
     reset_peak_memory(device)
     models, mr = synthct.load_models(model), synthct.read_scan(case / "mr.mha", modality="MR")
@@ -80,7 +72,7 @@ def measure(recipe, case, model, device):
     if device == "cuda":
         predict(quick)  # Tunes the kernels, and loads the weights.
     _, scan_seconds = timed(lambda: predict({} if device == "cuda" else quick))
-    figures = (step_seconds, training_gb, scan_seconds, peak_memory_gb(device))
+    figures = (step_seconds, training_gb, scan_seconds, peak_gb(device))
     return [f"{trained.parameters:,}", *(f"{figure:.3g}" for figure in figures)]
 
 
@@ -93,11 +85,5 @@ def reset_peak_memory(device):
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def peak_memory_gb(device):
-    if device == "cuda":
-        return torch.cuda.max_memory_reserved() / 1e9
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
-
-
-if __name__ == "__main__":
-    cyclopts.run(main)
+def peak_gb(device):
+    return torch.cuda.max_memory_reserved() / 1e9 if device == "cuda" else peak_memory_gb()
