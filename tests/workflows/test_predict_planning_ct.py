@@ -20,6 +20,7 @@ from synthct.io.rt.registration import read_registration, write_registration
 from synthct.io.rt.structure_writer import write_structures
 from synthct.io.rt.structures import read_structures
 from synthct.rasterise import rasterise
+from synthct.workflows.sct_output import Destination
 
 PHANTOM = pelvis_phantom(spacing_mm=(6, 5, 5))
 TO_PLAN = rigid_matrix((30, -20, 300))
@@ -118,6 +119,15 @@ def test_structures_beside_an_image_file_are_masks(patient, tmp_path):
     synthct.predict(patient / "CBCT", tmp_path / "sct.nii.gz", **options)
     masks = read_structures(tmp_path / "sct_structures")
     assert {structure.name for structure in masks.structures} == {"Bladder", "External"}
+
+
+def test_structures_whose_names_make_one_file_name_are_all_written(tmp_path):
+    drawn = StructureSet.of(dict.fromkeys(("PTV 1/2", "PTV 1:2"), PHANTOM.body))
+    Destination(tmp_path / "sct.mha", is_dicom=False, overwrite=False).write(
+        PHANTOM.ct, scan=Scan.of(PHANTOM.ct), provenance=Provenance("a", "pass"), structures=drawn
+    )
+    names = {path.name for path in (tmp_path / "sct_structures").iterdir()}
+    assert names == {"PTV 1_2.nii.gz", "PTV 1_2 (2).nii.gz"}
 
 
 def test_no_output_replaces_the_structures_or_the_registration_given(cli, patient, tmp_path):

@@ -2,8 +2,10 @@ import json
 import shutil
 from dataclasses import replace
 
+import dicom_maker
 import numpy as np
 import pytest
+from rt_plans import plan_dataset, saved
 from tiny_models import tiny_phantom
 
 import synthct
@@ -84,6 +86,7 @@ def test_the_test_set_outlasts_an_absence_and_other_settings(cli, cases, prepare
     assert not held_back(cli(*command, "--test", 0, "--overwrite"))
 
 
+@pytest.mark.slow
 def test_a_test_patient_who_is_left_out_for_a_while_is_never_learned_from(cli, cases, prepared):
     command = ("prepare", cases, "-o", prepared, *RIGID, "--json", "--no-report")
     (held,) = held_back(cli(*command, "--test", 1, "--overwrite"))
@@ -94,6 +97,7 @@ def test_a_test_patient_who_is_left_out_for_a_while_is_never_learned_from(cli, c
     assert splits(cli(*command, "--keep-flagged", "--overwrite"))[held] == "test"
 
 
+@pytest.mark.slow
 def test_repeating_the_command_keeps_the_test_set(cli, cases, prepared, tmp_path):
     command = ("prepare", cases, "-o", prepared, *RIGID, "--json", "--test=1", "--overwrite")
     (first_choice,) = held_back(cli(*command, "--no-report"))
@@ -110,6 +114,24 @@ def test_contours_saved_beside_an_exported_ct_are_not_deleted(cli, cases, prepar
     mine.touch()
     result = cli("prepare", cases, "-o", prepared, *RIGID)
     assert (result.status, "contours.dcm" in result.err, mine.exists()) == (2, True, True)
+
+
+@pytest.mark.slow
+def test_an_exported_list_carries_only_what_a_frame_uid_can_place(tmp_path):
+    phantom, patient = pelvis_phantom(spacing_mm=(12, 8, 8)), tmp_path / "cases" / "a"
+    heights = dicom_maker.at_heights(*range(0, 12 * len(phantom.ct.array), 12))
+    for modality, image in (("MR", phantom.t1), ("CT", phantom.ct)):
+        stored = image.array.astype(np.int16)
+        found = dicom_maker.slices(
+            stored, modality=modality, positions=heights, PixelSpacing=[8, 8]
+        )
+        dicom_maker.save(found, patient / modality)
+    saved(plan_dataset(), patient)
+    write_image(phantom.body, patient / "structures" / "Body.mha", overwrite=False)
+    changes = {"preparation.registration": "none"}
+    synthct.prepare(patient.parent, tmp_path / "out", changes=changes, export=True, report=False)
+    (case,) = synthct.io.cases.find_cases(tmp_path / "out" / "training.csv")
+    assert (case.plan.resolve(), case.structures) == (patient / "plan.dcm", None)
 
 
 def test_no_list_names_test_patients_of_an_earlier_split(cli, cases, prepared):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -116,8 +117,12 @@ class Destination:
         from synthct.rasterise import rasterise
 
         with output_folder(self.masks_folder, overwrite=self.overwrite, ours=_MASKS) as partial:
+            seen: Counter[str] = Counter()
             for structure in structures.structures:
-                path = partial / f"{safe_name(structure.name)}.nii.gz"
+                name = safe_name(structure.name)
+                seen[name.casefold()] += 1  # `PTV` and `ptv` are one file on Windows and macOS.
+                count = seen[name.casefold()]
+                path = partial / (f"{name}.nii.gz" if count == 1 else f"{name} ({count}).nii.gz")
                 write_image(rasterise(structure, grid), path, overwrite=False)
 
     def withdraw(self, scan: Scan, *, structures: bool) -> None:
