@@ -56,6 +56,14 @@ def test_contours_fill_every_slice_of_a_finer_grid():
     assert slices_of(rasterise(structure, GRID)) == list(range(1, 10))
 
 
+def test_a_large_mask_is_divided_less_finely_and_keeps_its_volume(monkeypatch):
+    monkeypatch.setattr("synthct.rasterise._MOST_SAMPLES_IN_BOX", 20_000)
+    mask = sampled(lambda x, y, z: x + y + z < 9, centred_grid((10, 10, 10), (6, 3, 3)))
+    points = sample_mask(Structure("mask", mask), step_mm=np.full(3, 0.5))
+    assert 10_000 < points.array.size <= 20_000
+    assert volume_mm3(points) == pytest.approx(volume_mm3(mask))
+
+
 def test_the_part_beyond_the_last_slice_is_measured():
     def share_outside(structure):
         points = sample_mask(structure, step_mm=GRID.spacing_mm)

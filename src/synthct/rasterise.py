@@ -51,7 +51,7 @@ def sample_mask(structure: Structure, *, step_mm: Floats) -> Volume:
     """Return the structure on a tight grid of its own, for measuring it.
 
     Contours are sampled finely. A mask keeps its voxels, which are divided only where they are
-    coarser than the three values of `step_mm`.
+    coarser than the three values of `step_mm`, and less so in a large structure.
     """
     region = structure.region
     if isinstance(region, Contours):
@@ -65,7 +65,10 @@ def sample_mask(structure: Structure, *, step_mm: Floats) -> Volume:
     tight = region.crop(bounding_box(region.array))
     spacing_mm = tight.grid.spacing_mm
     parts = np.ceil(np.sort(spacing_mm) / np.sort(step_mm) - 0.01)[spacing_mm.argsort().argsort()]
-    fine = tight.grid.enclosing(spacing_mm / np.maximum(parts, 1))
+    parts = parts.clip(1, MAX_VOXELS_PER_AXIS // np.array(tight.grid.shape))
+    while parts.max() > 1 and tight.array.size * parts.prod() > _MOST_SAMPLES_IN_BOX:
+        parts[np.where(parts > 1, spacing_mm / parts, np.inf).argmin()] -= 1
+    fine = tight.grid.enclosing(spacing_mm / parts)
     return resample(tight, fine, fill=False, interpolation="nearest")
 
 

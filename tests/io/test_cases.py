@@ -3,6 +3,7 @@ import csv
 import pytest
 
 from synthct.core.errors import InputError
+from synthct.io.case_outputs import CaseOutputs
 from synthct.io.cases import find_cases, is_cohort
 from synthct.io.rt.dose_cases import with_goals
 from synthct.io.tables import write_csv
@@ -135,9 +136,14 @@ def test_rows_get_safe_distinct_names_and_their_own_problems(tmp_path):
     assert "Check" in third.problem
 
 
+def test_a_result_is_found_however_its_accents_are_stored(tmp_path):
+    touch(tmp_path, "sct_Zoe\u0308.mha")
+    assert CaseOutputs(tmp_path, role="sCT").of("Zo\u00eb").is_file()
+
+
 def test_goals_are_read_from_a_list_that_names_no_sct(tmp_path):
     path = tmp_path / "cases.csv"
-    path.write_text("name,ct,prescription\na,ct.mha,60\n")
+    path.write_text("name,ct_folder,prescription\na,ct.mha,60\n")
     assert [entry.prescription_gy for entry in with_goals(find_cases(path), path)] == [60]
 
 

@@ -93,7 +93,7 @@ def test_a_damaged_verdict_asks_for_review(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_any_name_and_letter_case_works(tmp_path, suffix):
     path = tmp_path / "Müller 患者" / f"é 1.2{suffix.upper()}"
-    write_image(RAMP.with_array(ramp() > 7), path, overwrite=False)
+    write_image(RAMP.with_array(ramp() > 7), str(path))
     np.testing.assert_array_equal(read_mask(str(path), like=GRID).array, ramp() > 7, strict=True)
 
 

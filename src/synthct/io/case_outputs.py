@@ -1,5 +1,6 @@
 """Find each case's file in a folder of results, such as the sCTs that `predict` writes."""
 
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -40,4 +41,4 @@ class CaseOutputs:
         return [path for key, paths in self.paths.items() if key not in claimed for path in paths]
 
     def _key(self, name: str) -> str:
-        return name.casefold().removeprefix(f"{self.role.lower()}_")
+        return unicodedata.normalize("NFC", name).casefold().removeprefix(f"{self.role.lower()}_")

@@ -177,7 +177,7 @@ def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
 
 
 def _table_cases(path: Path, modality: Modality | None) -> list[Case]:
-    rows = read_records(path, is_column=_is_image_column, column_of=lambda c: _column(c, path))
+    rows = read_records(path, is_column=is_image_column, column_of=lambda c: _column(c, path))
     if not rows:
         raise InputError(
             f"{path} lists no cases. It needs a header such as `name,mr,ct`, and a row per case."
@@ -193,7 +193,8 @@ def _table_cases(path: Path, modality: Modality | None) -> list[Case]:
     return cases
 
 
-def _is_image_column(cell: str) -> bool:
+def is_image_column(cell: str) -> bool:
+    """Say whether a cell names a column of images, and so marks the header of a case list."""
     role = _role(_column_word(cell)) or ""
     # A title above the table, such as "MR cohort", is no channel.
     channel = role.startswith("mr_") and (" " not in cell.strip() or role[3:] in DIXON_CHANNELS)

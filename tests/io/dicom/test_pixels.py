@@ -88,6 +88,11 @@ def test_bits_beyond_those_stored_are_ignored(tmp_path):
     np.testing.assert_array_equal(read_volume(save(datasets, tmp_path)).array, values)
 
 
+def test_values_in_the_upper_bits_are_refused(tmp_path):
+    with pytest.raises(InputError, match="HighBit"):
+        read_scan(save(slices(ramp() << 4, BitsStored=12, HighBit=15), tmp_path))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "command",

@@ -18,6 +18,7 @@ from pydicom.tag import Tag
 from synthct.core.errors import CheckError, InputError
 from synthct.core.grid import Grid
 from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
+from synthct.core.limits import require_size_within_limits
 from synthct.core.provenance import Provenance
 from synthct.core.safe_write import output_folder, require_free_folder
 from synthct.core.scan import Identity, Scan
@@ -101,7 +102,7 @@ def _ct_files(
         raise CheckError(
             "The synthetic CT has voxels that are NaN or infinite; it was not written."
         )
-    axial, resampled = _axial(volume, position)
+    axial, resampled = _axial(volume, position, name=f"The axial sCT of {source.name}")
     grid = replace(axial.grid, frame_uid=volume.grid.frame_uid or source.grid.frame_uid)
     header = ct_header(
         grid,
@@ -124,7 +125,7 @@ def _ct_files(
         yield b"".join([start, *(elements[tag] for tag in sorted(elements))])
 
 
-def _axial(volume: Volume, position: str) -> tuple[Volume, bool]:
+def _axial(volume: Volume, position: str, *, name: str) -> tuple[Volume, bool]:
     """Return the volume on a true axial grid with square pixels, and whether it was resampled."""
     along_row, down_column = COSINES[position]
     axes = np.column_stack([(0, 0, 1), down_column, along_row])
@@ -134,10 +135,11 @@ def _axial(volume: Volume, position: str) -> tuple[Volume, bool]:
         own.shape, spacing_mm=spacing_mm, origin_mm=own.origin_mm, directions=axes
     )
     if grid.matches(own):
-        return Volume(
-            resample(volume, own, fill=AIR_HU, interpolation="nearest").array, grid
-        ), False
-    return resample(volume, own.enclosing(spacing_mm, directions=axes), fill=AIR_HU), True
+        reordered = resample(volume, own, fill=AIR_HU, interpolation="nearest")
+        return Volume(reordered.array, grid), False
+    grid = own.enclosing(spacing_mm, directions=axes)
+    require_size_within_limits(grid.shape, name=name)
+    return resample(volume, grid, fill=AIR_HU), True
 
 
 def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:

@@ -163,6 +163,14 @@ def _short(dataset: Dataset, keyword: str) -> int:
     return found % 2**16
 
 
+def _padding(dataset: Dataset, *, signed: bool) -> tuple[int, int] | None:
+    """Writers often get the sign of these attributes wrong, so only their bits are trusted."""
+    keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
+    ends = [_short(dataset, keyword) for keyword in keywords if raw_bytes(dataset, keyword)]
+    ends = [bits - 2**16 if signed and bits >= 2**15 else bits for bits in ends]
+    return (min(ends), max(ends)) if ends else None
+
+
 def _image_file(dataset: Dataset, path: Path) -> ImageFile:
     if "PixelData" not in dataset:
         raise ValueError("it has no pixels, as when it is cut short")
@@ -170,23 +178,26 @@ def _image_file(dataset: Dataset, path: Path) -> ImageFile:
     rows, columns = _short(dataset, "Rows"), _short(dataset, "Columns")
     if min(count, rows, columns) < 1:
         raise ValueError(f"it states {count} x {rows} x {columns} pixels")
+    allocated, stored = _short(dataset, "BitsAllocated"), _short(dataset, "BitsStored")
+    if (
+        stored < allocated
+        and raw_bytes(dataset, "HighBit")
+        and _short(dataset, "HighBit") >= stored
+    ):
+        raise ValueError(f"its HighBit lies above its {stored} stored bits")
     pixels = raw_element(dataset, "PixelData")
     plain = text(dataset.file_meta, "TransferSyntaxUID") in _PLAIN_SYNTAXES
     signed = _short(dataset, "PixelRepresentation") == 1
-    # Writers often get the sign of these two wrong, so only their bits are trusted.
-    keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
-    padding = [_short(dataset, keyword) for keyword in keywords if raw_bytes(dataset, keyword)]
-    padding = [bits - 2**16 if signed and bits >= 2**15 else bits for bits in padding]
     return ImageFile(
         path,
         sop_class_uid=text(dataset, "SOPClassUID"),
         sop_uid=text(dataset, "SOPInstanceUID"),
         frame_count=count,
         shape=(rows, columns),
-        bits_allocated=_short(dataset, "BitsAllocated"),
-        bits_stored=_short(dataset, "BitsStored"),
+        bits_allocated=allocated,
+        bits_stored=stored,
         signed=signed,
         plain_span=(pixels.value_tell, pixels.length) if pixels and plain else None,
-        padding=(min(padding), max(padding)) if padding else None,
+        padding=_padding(dataset, signed=signed),
         lossy=text(dataset, "LossyImageCompression") == "01",
     )

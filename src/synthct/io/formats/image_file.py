@@ -11,6 +11,7 @@ import numpy as np
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats, Grid
 from synthct.core.limits import require_size_within_limits
+from synthct.core.paths import PathLike
 from synthct.core.provenance import Provenance
 from synthct.core.safe_write import output_file, require_free_file
 from synthct.core.scan import SOLE_CHANNEL, Acquisition, Scan
@@ -71,9 +72,9 @@ def require_free_image_file(path: Path, *, overwrite: bool) -> None:
 
 def write_image(
     volume: Volume,
-    path: Path,
+    path: PathLike,
     *,
-    overwrite: bool,
+    overwrite: bool = False,
     provenance: Provenance | None = None,
     comment: str = "",
 ) -> None:
@@ -82,6 +83,7 @@ def write_image(
     A `provenance` marks the file as a synthetic CT. A `comment` is one line of up to 80 ASCII
     characters for the header of any other.
     """
+    path = Path(path)
     require_free_image_file(path, overwrite=overwrite)
     if volume.array.dtype == np.bool_:
         volume = volume.with_array(volume.array.view(np.uint8))

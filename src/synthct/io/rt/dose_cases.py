@@ -3,14 +3,14 @@
 import difflib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from pathlib import Path
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
-from synthct.io.cases import is_cohort, require_distinct_names, safe_name
+from synthct.io.cases import is_cohort, is_image_column, require_distinct_names, safe_name
 from synthct.io.channels import plain_word
 from synthct.io.folders import list_folder
 from synthct.io.tables import listed_path, read_records
@@ -43,7 +43,7 @@ def find_dose_cases(path: Path) -> list[DoseCase]:
     if path.is_dir():
         cases = [_in_folder(Path(entry)) for entry in list_folder(path) if entry.is_dir()]
     else:
-        rows = _rows(path, _COLUMNS) if is_cohort(path) else {}
+        rows = _rows(path, _COLUMNS, lambda c: _role(c) in _FILES[:2]) if is_cohort(path) else {}
         cases = [_in_row(row, path, line) for line, row in rows.items()]
     if not any(listed.files for listed in cases):
         raise InputError(
@@ -56,7 +56,7 @@ def find_dose_cases(path: Path) -> list[DoseCase]:
 
 def with_goals(cases: Sequence[Case], path: Path) -> list[DoseCase]:
     """Give the cases that `find_cases` found in `path` the prescriptions and targets it lists."""
-    rows = {} if path.is_dir() else _rows(path, _GOALS)
+    rows = {} if path.is_dir() else _rows(path, _GOALS, is_image_column)
     listed = chain(rows.items(), repeat((0, {})))
     return [
         _with_goal(case, row, f"{path}, line {line}")
@@ -78,14 +78,16 @@ def _in_folder(folder: Path) -> DoseCase:
     return DoseCase(Case(folder.name, problem=" ".join(problems) or None), files)
 
 
-def _rows(path: Path, known: Sequence[str]) -> dict[int, dict[str, str]]:
+def _rows(
+    path: Path, known: Sequence[str], is_column: Callable[[str], bool]
+) -> dict[int, dict[str, str]]:
     def column_of(cell: str) -> str | None:
         close = next(iter(difflib.get_close_matches(_role(cell), known, 1, 0.75)), None)
         if close not in (None, _role(cell)):
             raise InputError(f"{path} has the column '{cell}'. Did you mean '{close}'?")
         return close
 
-    return read_records(path, is_column=lambda c: _role(c) in _FILES[:2], column_of=column_of)
+    return read_records(path, is_column=is_column, column_of=column_of)
 
 
 def _in_row(row: Mapping[str, str], table: Path, line: int) -> DoseCase:
