@@ -1,5 +1,6 @@
 import pytest
 
+from synthct.core.errors import InputError
 from synthct.learning.recipe_book import bundled_recipes, load_recipe, recipe_as_toml
 
 
@@ -31,6 +32,7 @@ def test_the_command_line_beats_the_file_which_beats_its_base(cli, tmp_path):
         (["--set", "settings.widhts=[8,8]"], "Did you mean 'widths'?"),
         (["--set", "method=patch-flw"], "Did you mean 'patch-flow'?"),
         (["--set", "settings.patch=[1,50,50]"], "multiples of"),
+        (["--set", "settings.flow_width=2049"], "less than or equal to 2048"),
         (["--set", "training.minutes="], "never ends"),
         (["--set", "training.seed"], "KEY=VALUE"),
         (["--minutes", "0"], "greater than 0"),
@@ -40,3 +42,10 @@ def test_a_wrong_recipe_is_explained(cli, options, expected):
     result = cli("train", "--dry-run", *options)
     assert result.status == 2
     assert expected in result.err
+
+
+def test_a_preparation_that_would_be_ignored_is_refused(tmp_path):
+    path = tmp_path / "site.toml"
+    path.write_text('[for_cbct.preparation]\nregistration = "rigid"\n')
+    with pytest.raises(InputError, match="prepared alike"):
+        load_recipe(path)

@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,15 @@ from synthct.core.stored import require_known_format
 
 CHECKPOINT_NAME = "checkpoint.pt"
 _FORMAT = 1
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    pickle.UnpicklingError,
+    RuntimeError,
+    ValueError,
+    EOFError,
+    OSError,
+)
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any], *, signature: str) -> None:
@@ -35,7 +45,7 @@ def load_checkpoint(folder: Path, *, signature: str | None = None) -> dict[str, 
             if archive.testzip():
                 raise zipfile.BadZipFile
         state = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"The checkpoint {path} is damaged. Restore it from a copy, or start afresh with "
             "--overwrite in place of --resume."

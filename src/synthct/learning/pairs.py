@@ -68,6 +68,11 @@ def write_pair(folder: Path, *, source: Array, ct_hu: Array, use: Array, spacing
         np.save(partial / _FILES[2], spacing_mm)
 
 
+def release_pairs() -> None:
+    """Close the mapped files. Windows cannot rename or delete a folder while one is open."""
+    _mapped.cache_clear()
+
+
 @functools.lru_cache(maxsize=40)
 def _mapped(folder: Path) -> tuple[Array, ...]:
     return tuple(np.asarray(np.load(folder / name, mmap_mode="r")) for name in _FILES)

@@ -83,6 +83,11 @@ def _read(source: str | os.PathLike[str], modality: str | None) -> dict[str, Any
     for_cbct = values.pop("for_cbct", {})
     if not isinstance(for_cbct, Mapping):
         raise InputError(f"{path}: for_cbct must be a table, such as [for_cbct.training].")
+    if "preparation" in for_cbct:
+        raise InputError(
+            f"{path}: MR and CBCT cases are prepared alike. Move [for_cbct.preparation] to "
+            "[preparation], or train each from its own cases."
+        )
     if modality == "CBCT":
         values = _with_changes(values, for_cbct)
     base = values.pop("base", None if "method" in values else DEFAULT_RECIPE)

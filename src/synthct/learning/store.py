@@ -34,7 +34,7 @@ class Model:
     folder: Path
     card: Card
 
-    @property
+    @functools.cached_property
     def checksum(self) -> str:
         """Stands for the weights and for everything in the card."""
         return checksum_of(self.card.model_dump(exclude_unset=True))

@@ -21,7 +21,7 @@ from synthct.learning.batches import batches
 from synthct.learning.checkpoint import load_checkpoint, save_checkpoint
 from synthct.learning.history import CurvePoint, write_logs
 from synthct.learning.learner import Learner
-from synthct.learning.pairs import Pair
+from synthct.learning.pairs import Pair, release_pairs
 from synthct.learning.validation import score
 
 CHECKPOINT_SECONDS = 40.0
@@ -75,7 +75,9 @@ class Trainer:
             rank=fabric.global_rank,
             first=first,
         )
-        with contextlib.closing(stream):
+        with contextlib.ExitStack() as stack:
+            stack.callback(release_pairs)
+            stack.callback(stream.close)
             done, stride, marks = self._done(), 0.0, self._training.validations
             marks_passed = int(done * marks)
             while done < 1 or not clock.step:
@@ -92,9 +94,9 @@ class Trainer:
                     done = self._done()
                     marks_passed = max(int(done * marks), marks_passed + 1)
                 progress(stage, min(done, 0.999), self._remark())
-        if not self.curve or self.curve[-1].step < clock.step or not self.curve[-1].validation:
-            self._add_point(validate=True)
-            self._save()
+            if not self.curve or self.curve[-1].step < clock.step or not self.curve[-1].validation:
+                self._add_point(validate=True)
+                self._save()
         progress(stage, 1.0, self._remark())
 
     @property

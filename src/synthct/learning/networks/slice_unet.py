@@ -4,6 +4,7 @@ It has no normalisation, so a slice's result does not depend on what else is in 
 maps are stacks of slices, (sample * z, channel, y, x), stored channels-last.
 """
 
+import functools
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -108,7 +109,7 @@ class SliceUNet(nn.Module):
             convolution(widths[0], 16, 4, 2), nn.ReLU(inplace=True), zeroed(convolution(16, 4))
         )
 
-    @property
+    @functools.cached_property
     def halo(self) -> int:
         """How many slices of features on either side affect a slice's result."""
         return sum(isinstance(module, nn.Conv3d) for module in self.modules())
