@@ -13,6 +13,7 @@ from synthct.imaging.body import body_mask
 from synthct.imaging.field_of_view import field_of_view
 from synthct.imaging.morphology import dilate, on_axes_of, over_squares
 from synthct.imaging.phantom import pelvis_phantom
+from synthct.imaging.smoothing import smooth
 from synthct.io.images import read_scan
 
 PHANTOM = pelvis_phantom(spacing_mm=(6, 1.5, 1.5), extent_mm=(96, 300, 400))
@@ -53,6 +54,13 @@ def test_neighbourhoods_are_scipys_and_stay_within_their_row_and_slice(values):
     )
     cross = ndimage.generate_binary_structure(2, 1)[None]
     assert np.array_equal(dilate(values > 0), ndimage.binary_dilation(values > 0, cross))
+
+
+def test_smoothing_is_scipys_away_from_the_edges():
+    grid = Grid.from_axes((60, 110, 70), spacing_mm=(2, 1, 1))
+    values = np.random.default_rng(0).random(grid.shape)
+    error = smooth(Volume(values, grid), 2.0).array - ndimage.gaussian_filter(values, (1, 2, 2))
+    assert np.abs(error[10:-10, 10:-10, 10:-10]).max() < 1e-4
 
 
 def test_the_order_of_the_axes_does_not_matter():

@@ -1,23 +1,37 @@
 """Separable filters as matrix products, which smooth and change the voxel size in one step."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from synthct.core.grid import Grid
+from synthct.core.parallel import spans
 from synthct.core.volume import Array, Volume
 
 _NEGLIGIBLE = 1e-6
+_BAND_ROWS = 48
 
 
 def along_axes(matrices: Sequence[Array], array: Array) -> Array:
     """Multiply the last three axes of `array` by one (new size, old size) matrix each."""
     slices, rows, columns = matrices
     *lead, depth, height, width = array.shape
-    array = (array.reshape(-1, width) @ columns.T).reshape(*lead, depth, height, -1)
-    array = (rows @ array).reshape(*lead, depth, -1)
-    return np.asarray(slices @ array).reshape(*lead, len(slices), len(rows), len(columns))
+    array = _banded_product(columns, array.reshape(-1, width).T, order="F").T
+    array = _banded_product(rows, array.reshape(-1, height, len(columns)))
+    array = _banded_product(slices, array.reshape(*lead, depth, -1))
+    return array.reshape(*lead, len(slices), len(rows), len(columns))
+
+
+def _banded_product(matrix: Array, array: Array, *, order: Literal["C", "F"] = "C") -> Array:
+    """Return `matrix @ array`. Skipping the zeros keeps the cost per voxel the same at any size."""
+    shape = (*array.shape[:-2], len(matrix), array.shape[-1])
+    result = np.empty(shape, np.result_type(matrix, array), order)
+    for band in spans(len(matrix), most=_BAND_ROWS):
+        near = slice(*np.flatnonzero(matrix[band].any(axis=0))[[0, -1]] + (0, 1))
+        np.matmul(matrix[band, near], array[..., near, :], out=result[..., band, :])
+    return result
 
 
 def smooth(
