@@ -43,15 +43,15 @@ class Job:
 
 # fmt: off
 JOBS = (
-    Job("inspect", "export", {}, inputs.write_files, 1000, "DICOM files"),
+    Job("inspect", "export", {}, inputs.write_files, 500, "DICOM files"),
     Job("convert", "ct", {"output": "ct.nii.gz"}, inputs.write_ct, 160, "CT slices of 512 x 512"),
-    Job("prepare", "cases", {"output": "prepared"}, inputs.write_cases, 2, "phantoms"),
+    Job("prepare", "cases", {"output": "prepared"}, inputs.write_cases, 1, "phantoms"),
     Job("train", "prepared", {"output": "model", "steps": 5}, inputs.write_prepared,
-        6, "phantoms, 5 steps"),
+        4, "phantoms, 5 steps"),
     Job("predict", "mr.mha", {"output": "sct.mha", "model": "t1-limbs", "force": True},
         inputs.write_mr, 99, "MR slices of 442 x 465"),
     Job("predict", "cbct.mha", {"output": "sct.mha", "planning_ct": "ct.mha", "force": True},
-        inputs.write_cbct_and_ct, 5, "million voxels, CBCT and planning CT each"),
+        inputs.write_cbct_and_ct, 3, "million voxels, CBCT and planning CT each"),
     Job("evaluate", "sct.mha ct.mha", {}, inputs.write_ct_and_sct, 100, "slices of 512 x 512"),
     Job("dose calculate", "ct.mha plan.dcm", {"output": "dose.dcm", "settings": QUICK_DOSE},
         inputs.write_arc, 180, "control points, 5% noise"),
@@ -61,7 +61,7 @@ JOBS = (
         inputs.write_check, 48, "CT slices of 3 mm, 5% noise"),
 )
 # fmt: on
-NODE_SERIES = 3
+NODE_SERIES = 2
 
 
 def main():

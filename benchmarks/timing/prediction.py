@@ -61,7 +61,7 @@ def whole_process(mr, folder, suffix):
     source, output = folder / f"mr{suffix}", folder / f"sct{suffix}"
     synthct.write_image(mr, source, overwrite=True)
     command = ("predict", source, "--model", MODEL, "-o", output, "--force", "--overwrite")
-    figures = min(timed_command(*command, statuses=(0, 3)) for _ in range(3))
+    figures = min(timed_command(*command, statuses=(0, 3)) for _ in range(2))
     assert (read_volume(output).array > -500).mean() > 0.98
     return figures
 
