@@ -259,3 +259,20 @@ def test_metaimage_needs_no_image_library(tmp_path):
     script = "import sys, synthct; synthct.read_scan('mr.mha'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert not {"SimpleITK", "pydicom", "nibabel", "numba"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [
+        (lambda image: Volume(image.array, (3, 1, 1)), "numpy array and a Grid"),
+        (lambda image: image.with_array(image.array.tolist()), "numpy array and a Grid"),
+        (lambda image: read_scan(image.with_array(image.array * 1j)), "complex128 voxels"),
+        (lambda image: read_scan(image, modality="mr"), "no modality 'mr'"),
+        (lambda _: Grid.from_axes((2, 3, 4), spacing_mm=(1, 1)), "three spacings"),
+        (lambda _: Grid.from_axes((2, 3, 4), spacing_mm=1, directions=[1] * 9), "3 x 3"),
+    ],
+)
+def test_slips_with_arrays_are_refused(slip, words):
+    image = Volume(np.ones((2, 3, 4)), Grid.from_axes((2, 3, 4), spacing_mm=1))
+    with pytest.raises(InputError, match=words):
+        slip(image)

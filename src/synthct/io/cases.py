@@ -38,6 +38,7 @@ _SYNTHRAD_2023_REGIONS = {"B": "brain", "P": "pelvis"}
 _VISIT_NAME = re.compile(r"(day|week|visit|fx|fraction|ses|session|study)\W?_?\d+|\d{4}(-?\d\d){2}")
 _DEEPEST = 4
 _EXPECTED = "mr, cbct or ct (a DICOM folder, or a NIfTI, MHA or NRRD file)"
+_IF_UNSORTED = "For unsorted DICOM, make a list with `synthct inspect FOLDER --cases cases.csv`."
 
 
 def is_cohort(path: Path) -> bool:
@@ -62,7 +63,8 @@ def find_cases(path: Path, *, modality: Modality | None = None) -> list[Case]:
         return _folder_cases(path, modality)
     if not is_cohort(path):
         raise InputError(
-            f"{path} is not a list of cases. Pass a folder with one folder per patient, or a CSV."
+            f"{path} is not a list of cases. Pass a folder with one folder per patient, or a CSV. "
+            "From a spreadsheet, save it as 'CSV UTF-8'."
         )
     return _table_cases(path, modality)
 
@@ -159,7 +161,7 @@ def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
     if not any(files for _, files in folders):
         raise InputError(
             f"{root} holds no cases. Each patient needs a folder that holds {_EXPECTED}. "
-            "For unsorted DICOM files, make a list with `synthct inspect FOLDER --cases cases.csv`."
+            f"{_IF_UNSORTED}"
         )
     names = [folder.name.casefold() for folder, files in folders if files]
     are_visits = len(set(names)) < len(names) or all(map(_VISIT_NAME.fullmatch, names))
@@ -170,7 +172,9 @@ def _folder_cases(root: Path, modality: Modality | None) -> list[Case]:
             name = safe_name("_".join(folder.relative_to(root).parts))
             case = replace(case, name=name, patient=folder.parent.name)
         if not files:
-            case = replace(case, problem=f"{folder} holds nothing named {_EXPECTED}.")
+            case = replace(
+                case, problem=f"{folder} holds nothing named {_EXPECTED}. {_IF_UNSORTED}"
+            )
         cases.append(case)
     require_distinct_names(cases, root)
     return cases
@@ -223,11 +227,10 @@ def _row_case(row: dict[str, str], table: Path, line: int, modality: Modality | 
     files = [(role, listed_path(cell, table)) for role, cell in row.items() if role not in _LABELS]
     case = _case(row.get("name") or row.get("patient") or f"line_{line}", files, modality)
     problems = [row.get("problem"), case.problem]
-    problems += [
-        f"{path} does not exist; paths start from the folder of the CSV."
-        for _, path in files
-        if not os.path.exists(path)  # noqa: PTH110 (pathlib raises for a name that is too long)
-    ]
+    # pathlib's exists() raises for a name that is too long.
+    if gone := [path for _, path in files if not os.path.exists(path)]:  # noqa: PTH110
+        problems += [f"{path} does not exist." for path in gone]
+        problems.append("Paths start from the folder of the CSV; has it been moved?")
     problem = " ".join(filter(None, problems)) if files else "It names no image."
     return replace(
         case,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, TypeAlias, Union, get_args
 
 import numpy as np
 
@@ -71,6 +71,8 @@ def read_scan(
             `acquisition.modality` of the result.
         series: Which DICOM series or part to read, as `synthct inspect` lists them.
     """
+    if modality and modality not in get_args(Modality):
+        raise InputError(f"There is no modality '{modality}'. Write MR, CBCT or CT.")
     if isinstance(source, Mapping):
         return _read_channels(source, modality, series)
     if isinstance(source, str | os.PathLike):
@@ -120,7 +122,7 @@ def to_simpleitk(volume: Volume) -> SimpleITK.Image:
 def _from_simpleitk(image: SimpleITK.Image) -> Volume:
     if not hasattr(image, "GetDirection"):
         raise InputError(
-            f"A {type(image).__name__} has no geometry. Pass a path, a SimpleITK image, or "
+            f"This {type(image).__name__} has no geometry. Pass a path, a SimpleITK image, or "
             "Volume(array, Grid.from_axes(...))."
         )
     import SimpleITK
@@ -204,6 +206,8 @@ def _require_usable_voxels(scan: Scan) -> None:
     require_size_within_limits(scan.grid.shape, name=scan.name)
     for volume in scan.channels.values():
         array = volume.array
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{scan.name} has {array.dtype} voxels. Pass real numbers.")
         if array.dtype.kind == "f" and not all(np.isfinite(plane).all() for plane in array):
             raise InputError(
                 f"{scan.name} has voxels that are NaN or infinite. Replace them, such as by 0 in "

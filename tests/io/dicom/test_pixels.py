@@ -127,6 +127,15 @@ def test_damage_inside_a_jpeg_is_refused_without_a_crash(tmp_path, program, star
         read_scan(tmp_path)
 
 
+@pytest.mark.slow
+def test_a_stream_of_another_size_is_refused_before_it_is_decoded(tmp_path, program):
+    path = next(save(slices(), tmp_path).iterdir())
+    subprocess.run([program("dcmcjpls", package="dcmtk"), path, path], check=True)
+    path.write_bytes(path.read_bytes().replace(b"\x10\0\x08\0\x0a", b"\x10\x10\x08\x10\x0a"))
+    with pytest.raises(InputError, match="not 8 x 10"):
+        read_scan(tmp_path)
+
+
 def stacked(name, folder, change=lambda dataset: None):
     """Two slices made from one of pydicom's sample files."""
     datasets = [pydicom.dcmread(get_testdata_file(name, download=False)) for _ in range(2)]

@@ -20,6 +20,8 @@ _TREATMENT_IMAGER = re.compile(
 )
 _SYNTHETIC = re.compile(r"(?<![a-z])sct(?![a-z])|synthetic|pseudo.?ct|mrcat|virtual.?ct", re.I)
 _DEFORMED = re.compile(r"deform|warp|(?<![a-z])(dir|dct|def.?ct|ct.?def)(?![a-z])", re.I)
+# ImageType has LOCALIZER for CT only; MR scanners say it in the series' name.
+_LOCALISER = re.compile(r"locali[sz]er|scout|survey|plane.?loc(?![a-z])", re.I)
 
 
 def read_acquisition(header: Dataset) -> Acquisition:
@@ -52,6 +54,11 @@ def is_deformed(header: Dataset) -> bool:
         any(map(_DEFORMED.search, (described, *derivations)))
         or uid.DeformableSpatialRegistrationStorage in sources
     )
+
+
+def is_named_localiser(header: Dataset) -> bool:
+    """Say whether a series' description is that of a localiser."""
+    return bool(_LOCALISER.search(text(header, "SeriesDescription")))
 
 
 def read_date(header: Dataset) -> datetime.date | None:

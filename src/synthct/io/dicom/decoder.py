@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -75,8 +76,7 @@ def _decode(file: ImageFile, indices: list[int], log: IO[bytes]) -> Iterator[Arr
     _require_decoder(syntax, file.path)
     if syntax.is_encapsulated and syntax != uid.RLELossless:
         for stream in generate_frames(dataset.PixelData, number_of_frames=file.frame_count):
-            if _END_OF_IMAGE not in stream.rstrip(b"\0")[-4:]:
-                raise ValueError("its compressed pixels are cut short")
+            _require_sound_stream(stream, *file.shape)
     for index in indices:
         start = log.tell()
         try:
@@ -87,6 +87,16 @@ def _decode(file: ImageFile, indices: list[int], log: IO[bytes]) -> Iterator[Arr
         if _FILLED_IN.search(log.read()):
             raise ValueError("its compressed pixels are corrupt")
         yield plane
+
+
+def _require_sound_stream(stream: bytes, rows: int, columns: int) -> None:
+    """The decoder would fill in a missing end, and allocate whatever size the stream states."""
+    if _END_OF_IMAGE not in stream.rstrip(b"\0")[-4:]:
+        raise ValueError("its compressed pixels are cut short")
+    jpeg = rb"\xff[\xc0-\xc3\xf7].{3}" + re.escape(struct.pack(">HH", rows, columns))
+    jpeg_2000 = rb"\xff\x51.{4}" + re.escape(struct.pack(">II", columns, rows))
+    if not re.search(jpeg + b"|" + jpeg_2000, stream, re.DOTALL):
+        raise ValueError(f"its compressed pixels are not {rows} x {columns}, as its header says")
 
 
 def _require_decoder(syntax: uid.UID, path: Path) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from synthct.core.errors import InputError
-from synthct.io.dicom.acquisition import is_deformed, read_date
+from synthct.io.dicom.acquisition import is_deformed, is_named_localiser, read_date
 from synthct.io.dicom.choice import are_channels, scan_key
 from synthct.io.dicom.files import text
 from synthct.io.dicom.rt_headers import RtHeader
@@ -36,7 +36,7 @@ class Pairing:
 
 
 def pair(stacks: Sequence[Stack], objects: Sequence[RtHeader]) -> list[Pairing]:
-    """Return one pairing for each MR or CBCT, by patient and date."""
+    """Return one pairing for each MR or CBCT that is no localiser, by patient and date."""
     patients: dict[tuple[str, str], list[Stack]] = defaultdict(list)
     for stack in stacks:
         patient_id = text(stack.header, "PatientID")
@@ -56,6 +56,7 @@ def pair(stacks: Sequence[Stack], objects: Sequence[RtHeader]) -> list[Pairing]:
 def _pair_patient(patient_id: str, stacks: list[Stack], objects: list[RtHeader]) -> list[Pairing]:
     stacks = sorted(stacks, key=lambda stack: str(read_date(stack.header)))
     cts = [stack for stack in stacks if stack.acquisition.modality == "CT"]
+    stacks = [stack for stack in stacks if not is_named_localiser(stack.header)]
     sources = _scans([stack for stack in stacks if stack.acquisition.modality in ("MR", "CBCT")])
     mr_days = Counter(read_date(s[0].header) for s in sources if s[0].acquisition.modality == "MR")
     pairings = [Pairing(patient_id, source) for source in sources or [[]]]
