@@ -150,6 +150,13 @@ def test_doubtful_rows_are_marked(tmp_path, others, message):
     assert message in proposed(tmp_path, datasets)[0].problem
 
 
+@pytest.mark.parametrize("name", ["localizer", "AAHead_Scout", "SURVEY", "3-Plane Loc"])
+def test_a_localiser_is_no_case_and_casts_no_doubt(tmp_path, name):
+    datasets = series(0, "MR", "20240301") + series(1, "CT", "20240301")
+    (case,) = proposed(tmp_path, datasets + series(2, "MR", "20240301", SeriesDescription=name))
+    assert (level(case.source), case.problem) == (0, None)
+
+
 def test_the_phases_of_a_cbct_are_not_chosen_between(tmp_path):
     same = {"frame": "2.25.3", "SeriesInstanceUID": "2.25.4", "SeriesDescription": "4D CBCT"}
     datasets = series(9, "CT", "20240301")

@@ -47,10 +47,15 @@ def _lines(found: Inventory, cases: Path | None) -> list[str]:
     if found.cases is not None:
         marked = [row for row in found.cases if row["problem"]]
         lines.append(f"Wrote {len(found.cases)} cases to {cases}; {len(marked)} have a problem.")
-        lines += [f"  {row['name']} ({row['patient']}): {row['problem']}" for row in marked]
+        lines += map(_problem_line, marked)
         if marked:
             lines.append("Settle each and empty its `problem` cell, or delete its row.")
     return lines
+
+
+def _problem_line(row: dict[str, str]) -> str:
+    about = ", ".join(filter(None, [row["patient"], row["source_description"]]))
+    return f"  {row['name']} ({about}): {row['problem']}"
 
 
 def _image_title(image: ImageEntry) -> str:
