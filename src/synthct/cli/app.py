@@ -7,7 +7,19 @@ from collections.abc import Sequence
 
 import cyclopts
 
+from synthct.cli import challenge as challenge_commands
+from synthct.cli.convert import convert
+from synthct.cli.demo import demo
+from synthct.cli.dose_calculate import calculate
+from synthct.cli.dose_check import check
+from synthct.cli.dose_compare import compare
+from synthct.cli.evaluate import evaluate
+from synthct.cli.inspect import inspect
 from synthct.cli.output import show_error
+from synthct.cli.predict import predict
+from synthct.cli.prepare import prepare
+from synthct.cli.serve import serve
+from synthct.cli.train import train
 from synthct.core.errors import InputError, SynthctError
 from synthct.core.version import __version__
 
@@ -21,23 +33,17 @@ app = cyclopts.App(
     exit_on_error=False,
     suppress_keyboard_interrupt=False,
 )
-app.command("synthct.cli.demo:demo", name="demo")
-app.command("synthct.cli.inspect:inspect", name="inspect")
-app.command("synthct.cli.convert:convert", name="convert")
-app.command("synthct.cli.prepare:prepare", name="prepare")
-app.command("synthct.cli.train:train", name="train")
-app.command("synthct.cli.predict:predict", name="predict")
-app.command("synthct.cli.evaluate:evaluate", name="evaluate")
-app.command("synthct.cli.serve:serve", name="serve")
+for command in (demo, inspect, convert, prepare, train, predict, evaluate, serve):
+    app.command(command)
 dose = cyclopts.App(name="dose", help="Calculate, compare and check dose.")
 app.command(dose)
-dose.command("synthct.cli.dose_calculate:calculate", name="calculate")
-dose.command("synthct.cli.dose_check:check", name="check")
-dose.command("synthct.cli.dose_compare:compare", name="compare")
+dose.command(calculate)
+dose.command(check)
+dose.command(compare)
 challenge = cyclopts.App(name="challenge", help="Enter the SynthRAD challenge.")
 app.command(challenge)
-challenge.command("synthct.cli.challenge:zip", name="zip")
-challenge.command("synthct.cli.challenge:container", name="container")
+challenge.command(challenge_commands.zip)
+challenge.command(challenge_commands.container)
 
 
 def run(arguments: Sequence[str]) -> int:

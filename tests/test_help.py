@@ -1,0 +1,10 @@
+import re
+
+import pytest
+
+
+@pytest.mark.parametrize("group", [(), ("dose",), ("challenge",)])
+def test_every_listed_command_says_what_it_does(cli, group):
+    listing = cli(*group, "--help").out
+    assert "Commands" in listing
+    assert not re.findall(r"^\W ([a-z]+) +\W$", listing, re.MULTILINE)
