@@ -48,6 +48,20 @@ def test_the_export_is_the_ct_moved_onto_its_source(cli, cases, prepared):
     assert len(synthct.io.cases.find_cases(prepared / "training.csv")) == 4
 
 
+def test_an_exported_case_is_scored_in_its_own_mask(tmp_path):
+    truth, case = tiny_phantom(0), tmp_path / "cases" / "a"
+    half = truth.body.array.copy()
+    half[..., : half.shape[-1] // 2] = False
+    for name, image in (("mr", truth.t1), ("ct", truth.ct), ("mask", truth.ct.with_array(half))):
+        write_image(image, case / f"{name}.mha")
+    write_image(truth.ct, tmp_path / "perfect" / "a.mha")
+    prepared, changes = tmp_path / "prepared", {"preparation.registration": "none"}
+    synthct.prepare(case.parent, prepared, export=True, changes=changes, report=False)
+    scores = synthct.evaluate(tmp_path / "perfect", prepared / "training.csv").cases["a"]
+    assert scores.mae < 0.5
+    assert scores.voxels == half.sum()
+
+
 def test_a_changed_file_is_prepared_again_and_the_rest_reused(cli, cases, prepared):
     write_image(tiny_phantom(0).truefisp, cases / "phantom1" / "mr.nii.gz", overwrite=True)
     assert cli("prepare", cases, "-o", prepared, *RIGID, "--json").json["reused"] == 4
@@ -177,6 +191,14 @@ def test_a_ct_cut_to_a_display_window_is_refused(cli, cases, prepared):
     write_image(windowed, cases / "phantom1" / "ct.nii.gz", overwrite=True)
     (failure,) = cli("prepare", cases, "-o", prepared, *RIGID, "--json").json["failures"]
     assert (failure["case"], "not in HU" in failure["reason"]) == ("phantom1", True)
+
+
+def test_too_few_patients_for_the_test_set_names_those_that_failed(cli, cases, prepared):
+    (cases / "phantom1" / "ct.nii.gz").write_bytes(b"")
+    result = cli("prepare", cases, "-o", prepared, *RIGID, "--test", 4, "--overwrite")
+    assert result.status == 2
+    assert "4 usable patients" in result.err
+    assert "phantom1 is not usable" in result.err
 
 
 def test_a_ct_of_another_voltage_is_left_out_unless_kept(tiny_prepared):

@@ -1,7 +1,8 @@
 """The one batch runner: a bad case is reported and the others finish."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -71,3 +72,13 @@ def require_some_result(results: Sized, failures: Sequence[Failure], *, cohort: 
     if not results:
         first = failures[0]
         raise InputError(f"Every case of {cohort} failed. The first, {first.case}: {first.reason}")
+
+
+@contextmanager
+def naming_failures(failures: Sequence[Failure]) -> Iterator[None]:
+    """Add the failed cases to a refusal of those that are left, as they may be its cause."""
+    try:
+        yield
+    except InputError as error:
+        lines = [f"{failure.case} is not usable: {failure.reason}" for failure in failures]
+        raise InputError("\n".join([str(error), *lines])) from error

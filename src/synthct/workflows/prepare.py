@@ -30,7 +30,7 @@ from synthct.synthesis.prepared import (
     Split,
 )
 from synthct.synthesis.splitting import patient_numbers, split_cases
-from synthct.workflows.batch import Failure, require_some_result, run_batch
+from synthct.workflows.batch import Failure, naming_failures, require_some_result, run_batch
 from synthct.workflows.prepare_case import StoredCase, store_case
 from synthct.workflows.prepare_export import (
     CASE_LISTS,
@@ -141,12 +141,13 @@ def prepare(
         )
         require_some_result(stored, failures, cohort=cases)
         paired = _with_patients([case for case in listed if case.name in stored], stored)
-        split = split_cases(
-            paired,
-            preparation,
-            test_patients=0 if earlier else test or 0,
-            earlier=earlier_splits(earlier, paired),
-        )
+        with naming_failures(failures):
+            split = split_cases(
+                paired,
+                preparation,
+                test_patients=0 if earlier else test or 0,
+                earlier=earlier_splits(earlier, paired),
+            )
         manifest = Manifest(preparation=preparation, cases=tuple(with_test_marks(earlier, split)))
         result = Prepared(
             output=prepared.folder,
