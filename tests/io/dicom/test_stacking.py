@@ -276,3 +276,11 @@ def test_a_doubled_step_is_no_gap_where_the_slices_thicken_too(tmp_path):
 def test_impossible_geometry_is_refused_from_the_header(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         read_scan(save(slices(**changes), tmp_path))
+
+
+def test_a_choice_among_several_patients_says_whose_each_series_is(tmp_path):
+    save(slices(SeriesNumber=5, PatientID="A") + slices(SeriesNumber=7, PatientID="B"), tmp_path)
+    with pytest.raises(InputError) as refusal:
+        read_scan(tmp_path)
+    assert refusal.match(r"--series 5 .*patient 'A'")
+    assert refusal.match(r"--series 7 .*patient 'B'")

@@ -98,8 +98,11 @@ def _of_modality(stacks: Sequence[Stack], modality: Modality | None) -> list[Sta
 
 def _listing(stacks: Sequence[Stack], shown: Sequence[Stack]) -> str:
     wanted = set(shown)
+    patients = {stack: text(stack.header, "PatientID") for stack in stacks}
+    mixed = len(set(patients.values())) > 1
     lines = [
         f"  --series {selector}   {stack.name}, {len(stack.frames)} slices"
+        + (f", of patient '{patients[stack]}'" if mixed else "")
         for selector, stack in zip(selectors(stacks), stacks, strict=True)
         if stack in wanted
     ]
