@@ -279,5 +279,6 @@ def test_no_log_says_who_was_scanned(tmp_path, copier, whole_log, monkeypatch, c
     logged = whole_log() + "".join(capfd.readouterr())
     for event in ("Job 2: failed", "Job 3: failed", "has a fault", "another image"):
         assert event in logged
+    assert logged.count("but the node is") == logged.count("it called 'OTHER'") == 1
     assert logged.count("ValueError at") == 2
     assert re.findall(r".*(?:Secret|1950\.02|777000777).*", logged) == []

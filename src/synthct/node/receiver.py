@@ -80,6 +80,14 @@ class Receiver:
                 event.assoc.acse.send_reject(*_CALLER_NOT_RECOGNISED)
                 log.warning("Turned away %r at %s", peer.primitive.calling_ae_title, peer.address)
                 event.assoc.kill()
+        if admitted and (called := peer.primitive.called_ae_title) != self._settings.ae_title:
+            # pynetdicom rejects this itself, but the sender's console may not say why.
+            log.warning(
+                "Turned away %r: it called %r, but the node is %r",
+                peer.primitive.calling_ae_title,
+                called,
+                self._settings.ae_title,
+            )
 
     def _store(self, event: evt.Event) -> Dataset:
         caller, answer = event.assoc.requestor.ae_title, Dataset()
