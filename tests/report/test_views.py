@@ -14,7 +14,7 @@ from synthct import Grid, Volume
 from synthct.core.grid import AXIAL_DIRECTIONS
 from synthct.core.structures import Structure
 from synthct.report import views as views_module
-from synthct.report.blocks import Banner, Section
+from synthct.report.blocks import Banner, Facts, Section
 from synthct.report.charts import Chart, Series
 from synthct.report.page import Page
 from synthct.report.pictures import summary
@@ -129,3 +129,8 @@ def test_a_chart_places_points_between_round_ticks_and_skips_gaps():
     assert np.allclose(list(chart.y_ticks), [0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
     assert len(chart.placed(series)) == 3
     assert chart.placed(series)[1] == ((chart.left + chart.right) / 2, 272 - 0.4 * 260)
+
+
+def test_a_density_curve_is_listed_in_pairs():
+    listed = Facts.of({"points": [[-1000, 0.0012], [0, 1.0]]})
+    assert listed == Facts({"points": "(-1000, 0.0012), (0, 1)"})

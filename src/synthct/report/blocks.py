@@ -127,7 +127,8 @@ def _flattened(value: Any, key: str) -> Iterator[tuple[str, str]]:
 
 def _words(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_words, value)) or "-"
+        items = (f"({_words(v)})" if isinstance(v, list) else _words(v) for v in value)
+        return ", ".join(items) or "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
