@@ -50,6 +50,9 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
         return int(app(arguments))
+    except cyclopts.UnusedCliTokensError:
+        show_error("There are too many arguments. Put a path with spaces in double quotes.")
+        return InputError.exit_status
     except cyclopts.CycloptsError:
         return InputError.exit_status
     except SynthctError as error:

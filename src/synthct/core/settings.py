@@ -51,7 +51,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Correct that line: text needs straight quotes, a "
-            "Windows path single ones, and a pasted line may hide special spaces."
+            "Windows path single ones, a number a decimal point rather than a comma, and a pasted "
+            "line may hide special spaces."
         ) from error
     if not values:
         raise InputError(f"{path} holds no settings. Write them in it, or leave the file out.")
