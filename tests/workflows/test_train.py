@@ -148,6 +148,15 @@ def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_checkpoint(
     assert all(tensor.isfinite().all() for tensor in saved["networks"].values())
 
 
+@pytest.mark.parametrize("folds", [(), ("--folds", 3)])
+def test_resuming_with_other_folds_keeps_the_models(cli, tiny_prepared, tmp_path, folds):
+    models = tmp_path / "set"
+    synthct.train(tiny_prepared, models, steps=1, folds=2, changes=TINY_CHANGES, report=False)
+    result = cli("train", tiny_prepared, "-o", models, "--resume", *folds)
+    assert result.status == 2
+    assert sorted(path.name for path in models.iterdir()) == ["MR-fold1.model", "MR-fold2.model"]
+
+
 def test_folds_validate_each_patient_once_and_predict_as_an_ensemble(tiny_prepared, tmp_path):
     trained = synthct.train(
         tiny_prepared, tmp_path / "set", steps=20, folds=2, changes=TINY_CHANGES

@@ -42,6 +42,7 @@ from synthct.workflows.train_plan import (
 )
 
 _OURS = (*MODEL_FILES, f"MR*{MEMBER_SUFFIX}", f"CBCT*{MEMBER_SUFFIX}")
+_FOLDS_NOTE = "Each fold has its own validation cases, in place of those that were marked so."
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,7 @@ def train(
         fabric.barrier()
         data, outcome = _prepared(cohort, work, recipes["MR"], progress)
         manifest, jobs = data.manifest(), plan(data)
+        work.require_continued_by(job.name for job in jobs)
         workshop = Workshop(
             data, hardware, fabric, start, feature_loss, tensorboard, description, progress
         )
@@ -166,7 +168,7 @@ def train(
         trained = replace(
             _summary(fitted, folder),
             prepared=outcome,
-            notes=_notes(jobs, start),
+            notes=_notes(jobs, start) + ([_FOLDS_NOTE] if folds and outcome else []),
             is_leader=leads,
             report=reporter.path,
         )

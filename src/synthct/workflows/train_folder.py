@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +63,15 @@ class TrainingFolder:
             raise InputError(
                 f"{self.path} holds an earlier run. Go on with it by --resume, or start afresh "
                 "by --overwrite."
+            )
+
+    def require_continued_by(self, names: Iterable[str]) -> None:
+        """Refuse a plan that would put other models in the place of those that were begun."""
+        runs = {path.parent for path in (self.path / _RUNS_NAME).glob(f"*/{CHECKPOINT_NAME}")}
+        if dropped := sorted(run.name for run in runs - set(map(self.run_folder, names))):
+            raise InputError(
+                f"The run in {self.path} trains {', '.join(dropped)}, and this command does not. "
+                "Resume it with the same cases, --per-region and --folds as before."
             )
 
     @contextlib.contextmanager
