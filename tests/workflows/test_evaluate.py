@@ -10,6 +10,7 @@ from rt_shapes import centred_grid, dicom_series, sampled
 import synthct
 from synthct import InputError, Volume
 from synthct.core.frames import FrameLinks
+from synthct.core.provenance import Provenance
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.images import read_volume, write_image
 
@@ -50,6 +51,21 @@ def test_one_case_gives_its_scores_mask_and_range(cli, cohort, tmp_path):
     assert (found["voxels"], found["range_hu"]) == (MASK.array.sum(), [-1024, 3071])
     assert found["mask"].endswith("mask.mha")
     assert "Mask: the body in the real CT" in cli(*arguments).out
+
+
+def test_scores_of_training_cases_are_printed_with_a_warning(cli, cohort, tmp_path):
+    scts = tmp_path / "scts"
+    for name in "abcd":
+        made = Provenance("patch-flow", "pass", trained_on=name == "a")
+        write_image(plus(10), scts / f"{name}.mha", provenance=made)
+    assert "1 of them were seen by the model" in cli("evaluate", scts, cohort).out
+    assert "seen by the model" in cli("evaluate", scts / "a.mha", cohort / "a").out
+    assert "seen by the model" not in cli("evaluate", scts / "b.mha", cohort / "b").out
+
+
+def test_images_in_memory_are_named_by_their_roles():
+    with pytest.raises(InputError, match=r"The sCT \(.* and The CT \(.* do not overlap"):
+        synthct.evaluate(shifted(CT, 500), CT)
 
 
 def test_without_a_mask_the_air_round_the_body_is_not_scored():

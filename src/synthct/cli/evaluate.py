@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from synthct.metrics.evaluation import Evaluation
     from synthct.workflows.evaluate_cohort import CohortEvaluation
 
+_SEEN = "seen by the model in training, so the scores flatter it"
+
 
 def evaluate(
     sct: Path,
@@ -97,7 +99,12 @@ def show_evaluation(result: Evaluation) -> None:
         f"Mask: {result.mask}; {result.voxels:,} voxels scored.",
         f"Errors are synthetic minus real. PSNR and SSIM are over {low:g} to {high:g} HU.",
         *result.notes,
+        *([f"This case was {_SEEN}."] if _was_seen(result) else []),
     )
+
+
+def _was_seen(result: Evaluation) -> bool:
+    return bool(result.provenance and result.provenance.trained_on)
 
 
 def _show_cohort(result: CohortEvaluation) -> None:
@@ -118,8 +125,17 @@ def _show_cohort(result: CohortEvaluation) -> None:
         *result.notes,
         *([f"Mask of {unmasked} cases: {BODY_MASK}."] if unmasked else []),
         f"Scored {len(result.cases)} of {result.case_count} cases.",
+        *_seen_lines(result),
     )
     if result.versus and result.paired:
-        show_lines(f"The second method: {len(result.versus.cases)} of {result.case_count} cases.")
+        show_lines(
+            f"The second method: {len(result.versus.cases)} of {result.case_count} cases.",
+            *_seen_lines(result.versus),
+        )
         paired = paired_table(result.paired)
         show_table(paired.columns, paired.rows)
+
+
+def _seen_lines(result: CohortEvaluation) -> list[str]:
+    seen = sum(map(_was_seen, result.cases.values()))
+    return [f"{seen} of them were {_SEEN}."] if seen else []

@@ -7,6 +7,8 @@ from typing import Any
 from synthct.core.verdict import Verdict
 from synthct.core.version import __version__
 
+REGISTERED = "registration"  # The method of a real CT that was only moved onto its source.
+
 
 @dataclass(frozen=True)
 class Provenance:

@@ -11,6 +11,7 @@ from synthct.core.frames import FrameLinks, place_in_frame
 from synthct.core.grid import Grid
 from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
 from synthct.core.parallel import thread_map
+from synthct.core.provenance import REGISTERED
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import overall, reasons
 from synthct.core.volume import Array, Volume
@@ -41,8 +42,8 @@ def evaluate_case(
         labels: The label images of the sCT and of the CT.
     """
     scored_labels = region_labels(region) if region else None
-    synthetic, real = thread_map(_read_ct, (_sct_in(sct), ct))
-    if real.acquisition.is_synthetic and not synthetic.acquisition.is_synthetic:
+    synthetic, real = thread_map(_read_ct, (("The sCT", _sct_in(sct)), ("The CT", ct)))
+    if _is_sct(real) and not _is_sct(synthetic):
         raise InputError(
             f"{real.name} is a synthetic CT. Give the sCT first and the real CT second."
         )
@@ -75,6 +76,11 @@ def evaluate_case(
     )
 
 
+def _is_sct(scan: Scan) -> bool:
+    registered = scan.provenance is not None and scan.provenance.method == REGISTERED
+    return scan.acquisition.is_synthetic and not registered
+
+
 def _sct_in(source: ImageSource) -> ImageSource:
     """Take the sCT from a patient's folder, never the real CT beside it."""
     if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):
@@ -85,8 +91,11 @@ def _sct_in(source: ImageSource) -> ImageSource:
     return case.sct or source
 
 
-def _read_ct(source: ImageSource) -> Scan:
+def _read_ct(named: tuple[str, ImageSource]) -> Scan:
+    name, source = named
     scan = read_scan(source, modality="CT")
+    if scan.name == Scan.name:
+        scan = replace(scan, name=name)
     if scan.acquisition.modality == "MR":
         raise InputError(f"{scan.name} is an MR. Pass a synthetic CT and a real CT.")
     return scan

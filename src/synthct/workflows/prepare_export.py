@@ -12,7 +12,7 @@ import numpy as np
 from synthct.core.case import Case
 from synthct.core.hounsfield import AIR_HU
 from synthct.core.progress import Progress
-from synthct.core.provenance import Provenance
+from synthct.core.provenance import REGISTERED, Provenance
 from synthct.core.safe_write import output_folder, require_free_folder
 from synthct.core.scan import SOLE_CHANNEL
 from synthct.core.verdict import overall
@@ -41,7 +41,10 @@ def export_references(
         for number, case in enumerate(cases):
             progress("Exporting", number / len(cases), case.name)
             written = _export(prepared, case, listed[case.name], partial / case.name)
-            files = replace(listed[case.name], ct=final / case.name / written.path.name)
+            files, place = listed[case.name], final / case.name
+            # A DICOM series may be resampled as it is written, and the mask would then not fit.
+            mask = place / _MASK_NAME if files.mask and not written.is_dicom else None
+            files = replace(files, ct=place / written.path.name, mask=mask)
             rows[f"{case.split}.csv"].append(_row(files, prepared.folder, rt=written.is_dicom))
     progress("Exporting", 1.0, "")
     for name in CASE_LISTS:
@@ -70,21 +73,19 @@ def _export(prepared: PreparedData, case: PreparedCase, files: Case, folder: Pat
 
     like = next(iter(files.source.values()))
     destination = Destination.named(folder / "ct", like=like, scan=scan, overwrite=False)
-    provenance = Provenance(
-        "registration", overall(case.checks), kvp=case.kvp, label="Registered CT"
-    )
+    provenance = Provenance(REGISTERED, overall(case.checks), kvp=case.kvp, label="Registered CT")
     ct = on_scan(np.where(pair.measured, pair.ct_hu, AIR_HU))
     destination.write(ct, scan=scan, provenance=provenance)
-    write_image(
-        on_scan(pair.source.body.array & pair.measured), folder / _MASK_NAME, overwrite=False
-    )
+    # What was measured lies within the case's own mask, if it has one.
+    inside = pair.measured if files.mask else pair.source.body.array & pair.measured
+    write_image(on_scan(inside), folder / _MASK_NAME, overwrite=False)
     return destination
 
 
 def _row(case: Case, folder: Path, *, rt: bool) -> dict[str, str]:
     column = str(case.modality).lower()
     files = {column if name == SOLE_CHANNEL else f"mr_{name}": p for name, p in case.source.items()}
-    paths = {**files, "ct": case.ct}
+    paths = {**files, "ct": case.ct, "mask": case.mask}
     # These lie where the CT lay before. Only a frame's UID keeps them from being misplaced.
     for role in ("registration", "structures", "plan") if rt else ():
         if (path := getattr(case, role)) and not any(map(has_image_suffix, input_files(path))):
