@@ -51,7 +51,7 @@ QUICK = "--voxel-mm 4 --noise-percent 50 --max-histories 5000"
 SUPPLIED = "--set preparation.registration=none --set preparation.keep_flagged=true"
 TINY = shlex.join(as_options({**TINY_CHANGES, "training.validations": 1}))
 COMMANDS = {
-    "demo": Command("demo -o out/demo --minutes 0.002", most_faults=2),
+    "demo": Command("demo -o out/demo --steps 2", most_faults=2),
     "inspect": Command("inspect IN/export --cases out/cases.csv"),
     "convert": Command("convert IN/CT -o out/ct.nii.gz"),
     "prepare": Command(f"prepare IN/cases -o out/prepared --export {SUPPLIED}", continues=True),

@@ -8,7 +8,7 @@ from synthct import read_scan
 
 @pytest.mark.slow
 def test_the_demo_leaves_a_dicom_series_scores_a_picture_and_a_report(cli, tmp_path):
-    result = cli("demo", "-o", tmp_path / "demo", "--minutes", 0.2, "--json")
+    result = cli("demo", "-o", tmp_path / "demo", "--steps", 350, "--json")
     assert result.status == 0
     sct = read_scan(result.json["prediction"]["output"])
     assert (sct.identity.patient_id, sct.acquisition.is_synthetic) == ("DEMO", True)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def demo(
     *,
     output: Output = Path("synthct-demo"),
-    minutes: float = 0.4,
+    steps: int = 700,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -22,12 +22,12 @@ def demo(
 
     Args:
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
-        minutes: How long to train.
+        steps: How many steps to train for.
     """
     from synthct.workflows import demo as workflow
 
     with progress_bars() as progress:
-        result = workflow.demo(output, minutes=minutes, overwrite=overwrite, progress=progress)
+        result = workflow.demo(output, steps=steps, overwrite=overwrite, progress=progress)
     show(result, _show_demo, json=json)
 
 

@@ -47,7 +47,7 @@ class Demo:
 def demo(
     output: PathLike = "synthct-demo",
     *,
-    minutes: float = 0.4,
+    steps: int = 700,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Demo:
@@ -55,7 +55,7 @@ def demo(
 
     Args:
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
-        minutes: How long to train.
+        steps: Of training. A limit in time would give a busy machine a poor model.
     """
     final = Path(output)
     with output_folder(final, overwrite=overwrite, ours=_OURS) as folder:
@@ -65,7 +65,7 @@ def demo(
         train(
             folder / "demo-phantoms",
             folder / "demo-model",
-            minutes=minutes,
+            steps=steps,
             changes=SMALL_NETWORK,
             description="A demonstration, trained on generated phantoms. Not for real scans.",
             report=False,
