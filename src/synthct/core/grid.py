@@ -76,6 +76,11 @@ class Grid:
             directions: One column per array axis: its unit vector in the patient.
             frame_uid: The DICOM frame of reference, if known.
         """
+        if np.shape(spacing_mm) not in ((), (3,)) or np.shape(directions) != (3, 3):
+            raise InputError(
+                "A grid takes three spacings and 3 x 3 directions, in (slice, row, column) order. "
+                "For the grid of a file or a SimpleITK image, use read_scan(image).grid."
+            )
         affine = np.eye(4)
         affine[:3, :3] = np.asarray(directions, dtype=float) * np.asarray(spacing_mm, dtype=float)
         affine[:3, 3] = origin_mm

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from synthct.core.errors import InputError
@@ -21,6 +22,11 @@ class Volume:
     grid: Grid
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.array, np.ndarray) and isinstance(self.grid, Grid)):
+            raise InputError(
+                f"A Volume takes a numpy array and a Grid, not {type(self.array).__name__} and "
+                f"{type(self.grid).__name__}. Grid.from_axes makes a grid from a spacing."
+            )
         if self.array.shape != self.grid.shape:
             raise InputError(
                 f"The array has the shape {self.array.shape} but its grid has {self.grid.shape}. "
