@@ -291,7 +291,7 @@ def test_a_cohort_takes_its_scts_from_a_folder_and_keeps_a_result_if_all_fail(cl
     d95 = done.json["cases"]["one"]["structures"]["PTV"]["statistics"]["D95"]["difference_percent"]
     assert f"<dt>Target D95 difference (%)</dt><dd>{d95:+.2f}</dd>" in report
 
-    assert "CASES SCTS" in cli("dose", "check", scts, cases).err
+    assert "CASES SCTS" in cli("dose", "check", tmp_path / "ct.mha", cases).err
     assert "Every case" in cli("dose", "check", cases, "-o", out, "--overwrite").err
     assert (out / "report.html").read_text(encoding="utf-8") == report
 

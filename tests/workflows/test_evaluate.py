@@ -220,3 +220,36 @@ def test_tissues_are_told_apart_at_the_stated_values(hu, tissue):
 def test_ssim_needs_seven_slices(slices):
     ct = CT.crop(np.s_[:slices, :, :])
     assert np.isnan(synthct.evaluate(ct, ct).ssim) == (slices < 7)
+
+
+NOISE = np.random.default_rng(0).normal(size=GRID.shape)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [abs(20 * NOISE) + 400 * MASK.array, CT.array + NOISE + 1024, CT.array / 1000, 1 * MASK.array],
+    ids=["MR", "shifted", "normalised", "mask"],
+)
+def test_an_image_that_is_not_in_hu_is_refused(values):
+    for images, name in (((CT.with_array(values), CT), "sCT"), ((CT, CT.with_array(values)), "CT")):
+        with pytest.raises(InputError, match=f"The {name} is not in HU"):
+            synthct.evaluate(*images, mask=MASK)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.zeros(GRID.shape), 500 + 800 * NOISE, CT.array.clip(-160, 240)],
+    ids=["water", "noise", "windowed"],
+)
+def test_a_poor_sct_is_scored(values):
+    found = synthct.evaluate(CT.with_array(values), CT, mask=MASK)
+    assert found.mae == pytest.approx(abs(values - CT.array)[MASK.array].mean())
+
+
+def test_a_cohort_and_its_scts_in_the_wrong_order_are_named(cli, cohort, tmp_path):
+    scts = save(plus(10), tmp_path / "scts" / "sct_a.mha").parent
+    for command in (("evaluate", cohort, scts), ("dose", "check", scts, cohort)):
+        done = cli(*command)
+        assert (done.status, "Swap" in done.err) == (2, True)
+    with pytest.raises(InputError, match="Swap"):
+        synthct.dose.check(scts, cohort)

@@ -107,7 +107,10 @@ def _roles(inputs: Sequence[Path], *, has_plan: bool) -> tuple[Path | None, ...]
     """Return the CT (or the cohort), the sCT and the plan."""
     from synthct.io.cases import is_cohort
     from synthct.io.images import has_image_suffix
+    from synthct.workflows.case_folders import require_not_swapped
 
+    if len(inputs) == 2:
+        require_not_swapped(cases=inputs[0], scts=inputs[1])
     if len(inputs) in (1, 2) and is_cohort(inputs[0]) and all(map(Path.is_dir, inputs[1:])):
         return (*inputs, None, None)[:3]
     given: list[Path | None] = [*inputs] if has_plan else [*inputs, None]

@@ -21,6 +21,9 @@ class CaseOutputs:
             if suffix or entry.is_dir():
                 self.paths[self._key(path.name[: len(path.name) - len(suffix)])].append(path)
 
+    def __contains__(self, case: str) -> bool:
+        return self._key(case) in self.paths
+
     def of(self, case: str) -> Path:
         """Return one case's entry."""
         found = self.paths.get(self._key(case), [])

@@ -25,7 +25,7 @@ from synthct.io.rt.plan import PlanSource
 from synthct.io.rt.registration import RegistrationSource
 from synthct.io.rt.structures import StructureSource
 from synthct.qa.dose_tolerances import DoseTolerances, dose_tolerances
-from synthct.workflows.case_folders import outputs_in
+from synthct.workflows.case_folders import outputs_in, require_not_swapped
 from synthct.workflows.dose_batch import DoseCohortComparison, compare_cohort
 from synthct.workflows.dose_check_case import CheckOptions, DoseCheck, check_case
 from synthct.workflows.dose_csv import write_tables
@@ -82,6 +82,7 @@ def check(
         report: An HTML file to write, in place of the one in `output`; False for none.
         anonymous: Leave patients, case names and files out of the report.
     """
+    require_not_swapped(cases=ct, scts=sct)
     if arc is not None and isocentre_mm is not None:
         raise InputError("An arc is centred on its structure. Leave out --isocentre.")
     if bulk not in get_args(Bulk):

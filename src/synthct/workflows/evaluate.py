@@ -19,7 +19,7 @@ from synthct.io.segmentation import require_totalsegmentator
 from synthct.io.tables import write_csv
 from synthct.metrics.evaluation import Evaluation
 from synthct.metrics.geometry import SCORED_REGIONS, region_labels
-from synthct.workflows.case_folders import outputs_in
+from synthct.workflows.case_folders import outputs_in, require_not_swapped
 from synthct.workflows.evaluate_case import evaluate_case
 from synthct.workflows.evaluate_cohort import CohortEvaluation, evaluate_cohort
 from synthct.workflows.reports.evaluation import evaluation_cohort, evaluation_page
@@ -63,6 +63,7 @@ def evaluate(
 
     For a cohort, `mask` and `labels` are folders with an image per case.
     """
+    require_not_swapped(cases=ct, scts=sct)
     if csv is not None:
         require_no_input_in(
             Path(csv), (sct, ct, mask, registration, source, versus, *(labels or ()))

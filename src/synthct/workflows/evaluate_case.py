@@ -15,6 +15,7 @@ from synthct.core.provenance import REGISTERED
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import overall, reasons
 from synthct.core.volume import Array, Volume
+from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.cases import case_in_folder
 from synthct.io.images import ImageSource, read_mask, read_scan
 from synthct.metrics.evaluation import BODY_MASK, Evaluation, ScoredImages
@@ -98,6 +99,7 @@ def _read_ct(named: tuple[str, ImageSource]) -> Scan:
         scan = replace(scan, name=name)
     if scan.acquisition.modality == "MR":
         raise InputError(f"{scan.name} is an MR. Pass a synthetic CT and a real CT.")
+    require_hounsfield(scan, may_be_poor=True)
     return scan
 
 
