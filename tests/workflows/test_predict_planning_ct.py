@@ -119,6 +119,10 @@ def test_structures_beside_an_image_file_are_masks(patient, tmp_path):
     synthct.predict(patient / "CBCT", tmp_path / "sct.nii.gz", **options)
     masks = read_structures(tmp_path / "sct_structures")
     assert {structure.name for structure in masks.structures} == {"Bladder", "External"}
+    with pytest.raises(synthct.InputError, match="sct_structures would pass for"):
+        synthct.predict(
+            patient / "CBCT", tmp_path / "sct.nii.gz", planning_ct=patient / "CT", overwrite=True
+        )
 
 
 def test_structures_whose_names_make_one_file_name_are_all_written(tmp_path):

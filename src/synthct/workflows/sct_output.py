@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.provenance import Provenance
 from synthct.core.safe_write import output_folder, remove, require_free_folder
@@ -73,6 +74,11 @@ class Destination:
         require_free_image_file(self.path, overwrite=self.overwrite)
         if structures:
             require_free_folder(self.masks_folder, overwrite=self.overwrite, ours=_MASKS)
+        elif self.masks_folder.is_dir():  # Not removed, as they may have been drawn by hand.
+            raise InputError(
+                f"{self.masks_folder} would pass for the structures of the new {self.path.name}. "
+                "Move or delete it, or choose another name."
+            )
 
     def write(
         self,
