@@ -68,7 +68,7 @@ def test_a_scaled_dose_gets_its_difference_and_verdict(cli, folder, name, percen
 def test_tables_and_curves_are_shown_and_written(cli, folder):
     tables = "--csv", folder / "table.csv", "--curves", folder / "curves.csv"
     shown = compare(cli, folder, "off", "--local", *tables).out
-    for words in ("D98", "V95", "Gamma is local", "median reference dose of PTV_60", "Korsholm"):
+    for words in ("D98", "V95", "Gamma is local", "median reference dose of the", "Korsholm"):
         assert words in shown
     first = rows_of(folder / "table.csv")[0]
     assert float(first["D50_difference_percent"]) == pytest.approx(-1.5, abs=0.01)
@@ -206,3 +206,15 @@ def test_95_percent_of_patients_must_be_within_tolerance(within, unknown, status
     cases = {str(n): replace(good, target_difference_percent=p) for n, p in enumerate(percents)}
     summary = summarise_comparisons(cases, case_count=20, tolerances=good.tolerances)
     assert summary.checks[0].status == status
+
+
+def test_a_cohort_says_what_stands_in_for_a_missing_prescription(tmp_path):
+    synthct.write_image(FLAT, tmp_path / "dose.mha")
+    synthct.write_image(ALL["PTV"], tmp_path / "PTV.mha")
+    rows = [f"dose.mha,dose.mha,PTV.mha,{gy}" for gy in ("50", "")]
+    cases, table, report = (tmp_path / name for name in ("cases.csv", "out.csv", "out.html"))
+    cases.write_text("\n".join(["reference,evaluated,structures,prescription", *rows]))
+    synthct.dose.compare(cases, csv=table, report=report)
+    _, given, missing = table.read_text(encoding="utf-8").splitlines()
+    assert (",given," in given, ",the median reference dose" in missing) == (True, True)
+    assert ">the median reference dose" in report.read_text(encoding="utf-8")

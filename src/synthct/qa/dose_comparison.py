@@ -110,7 +110,7 @@ def compare_doses(
     if prescription_gy:
         scale_gy, source = prescription_gy, "given"
     elif main:
-        scale_gy, source = median_gy, f"the median reference dose of {main.name}"
+        scale_gy, source = median_gy, "the median reference dose of the hottest target"
     else:
         scale_gy, source = maximum_gy, "the maximum of the reference dose"
 

@@ -106,7 +106,8 @@ def check_case(
     volumes, calculation = deliver(treatment, patient, settings, region=region, progress=progress)
     prescription_gy, source = options.prescription_gy, None
     if aimed is not None:
-        prescription_gy, source = prescription_gy or _ARC_PRESCRIPTION_GY, f"the mean in {arc}"
+        prescription_gy = prescription_gy or _ARC_PRESCRIPTION_GY
+        source = "the mean in the arc's target"
         scale = prescription_gy / float(volumes[0].array[aimed & patient.tissue].mean())
         volumes = [volume.with_array(volume.array * scale) for volume in volumes]
     elif prescription_gy is None and _fits_prescription(volumes[0], treatment.plan):

@@ -39,8 +39,8 @@ def write_tables(
 
 
 def _figure_rows(result: DoseComparison) -> Iterator[Row]:
-    shared = {"verdict": result.verdict, "prescription_gy": result.prescription_gy}
-    shared |= headline_figures(result)
+    shared: Row = {"verdict": result.verdict, "prescription_gy": result.prescription_gy}
+    shared |= {"prescription_source": result.prescription_source, **headline_figures(result)}
     if not result.structures:
         yield dict(shared)
     for name, found in result.structures.items():

@@ -122,14 +122,18 @@ def dose_row(name: str, result: DoseComparison) -> CaseRow:
         (f"Target {statistic} difference (%)", "+.2f"): found.difference_percent
         for statistic, found in (hottest.statistics.items() if hottest else ())
     }
-    return CaseRow(name, figures, abs(difference), result.checks, result.notes, details=details)
+    labels = {"Prescription is": result.prescription_source}
+    return CaseRow(
+        name, figures, abs(difference), result.checks, result.notes, labels=labels, details=details
+    )
 
 
 def check_row(name: str, result: DoseCheck) -> CaseRow:
     """Return a case's line, with what it was calculated on."""
-    labels = {"Against": result.labels[0], "Machine": result.calculation.machine}
+    row = dose_row(name, result)
+    labels = {**row.labels, "Against": result.labels[0], "Machine": result.calculation.machine}
     labels |= provenance_labels(result.provenance)
-    return replace(dose_row(name, result), provenance=result.provenance, labels=labels)
+    return replace(row, provenance=result.provenance, labels=labels)
 
 
 def dose_cohort(result: DoseCohortComparison, cases: object, *, engine: object = None) -> Cohort:
