@@ -29,6 +29,10 @@ def test_the_command_line_beats_the_file_which_beats_its_base(cli, tmp_path):
     [
         (["--recipe", "patchflow"], "Did you mean 'patch-flow'?"),
         (["--set", "training.bach_size=2"], "Did you mean 'batch_size'?"),
+        (["--set", "batch_size=2"], "to change. Did you mean 'training.batch_size'?"),
+        (["--set", "steps=2"], "Did you mean 'training.steps' or 'settings.steps'?"),
+        (["--set", "bach_size=2"], "Start it with one of: preparation,"),
+        (["--set", "training.batch_size=0"], "patch-flow, as changed: training.batch_size"),
         (["--set", "settings.widhts=[8,8]"], "Did you mean 'widths'?"),
         (["--set", "method=patch-flw"], "Did you mean 'patch-flow'?"),
         (["--set", "settings.patch=[1,50,50]"], "multiples of"),

@@ -38,9 +38,11 @@ def load_recipe(
     """
     given = isinstance(source, Recipe)
     name = "The recipe" if given else f"Recipe {source}"
+    name += ", as changed" if changes else ""
     values = source.model_dump() if isinstance(source, Recipe) else _read(source, modality)
     nested: dict[str, Any] = {}
     for dotted, value in (changes or {}).items():
+        _require_table(dotted)
         *tables, key = dotted.split(".")
         change = {key: value}
         for table in reversed(tables):
@@ -63,6 +65,20 @@ def recipe_as_toml(recipe: Recipe, for_cbct: Recipe | None = None) -> str:
             k: table for k, table in _tables(for_cbct).items() if table != values[k]
         }
     return tomli_w.dumps(values)
+
+
+def _require_table(dotted: str) -> None:
+    """Refuse a change that starts with none of a recipe's tables, and say where it belongs."""
+    if dotted.partition(".")[0] in Recipe.model_fields:
+        return
+    tables = Recipe(method="").model_dump(exclude={"method"})
+    tables["settings"] = {
+        key for kind in METHODS.values() for key in kind.settings_type.model_fields
+    }
+    key = dotted.rpartition(".")[2]
+    meant = " or ".join(f"'{table}.{key}'" for table, keys in tables.items() if key in keys)
+    remedy = f"Did you mean {meant}?" if meant else f"Start it with one of: {', '.join(tables)}."
+    raise InputError(f"A recipe has no key '{dotted}' to change. {remedy}")
 
 
 def _tables(recipe: Recipe) -> dict[str, Any]:
