@@ -11,6 +11,7 @@ from tiny_models import tiny_phantom
 import synthct
 from synthct import Scan, Volume, write_image
 from synthct.core.recipe import Preparation
+from synthct.core.verdict import Check
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.images import read_volume
 from synthct.synthesis.pairing import make_pair
@@ -241,3 +242,10 @@ def test_prepared_data_of_a_newer_format_is_refused(cli, prepared, tmp_path):
     result = cli("train", prepared, "-o", tmp_path / "model")
     assert result.status == 2
     assert "Upgrade synthct" in result.err
+
+
+def test_too_few_patients_for_the_test_set_says_why_pairs_were_left_out(tiny_prepared):
+    first, *others = PreparedData(tiny_prepared).manifest().cases
+    flagged = first.changed(checks=(Check("metal", "fail", "It holds an implant."),))
+    with pytest.raises(synthct.InputError, match=f"{first.name} is left out: .*an implant"):
+        split_cases([flagged, *others], Preparation(), test_patients=4, earlier={})

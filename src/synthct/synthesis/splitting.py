@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from synthct.core.errors import InputError
 from synthct.core.recipe import Preparation
-from synthct.core.verdict import Check, overall
+from synthct.core.verdict import Check, overall, reasons
 from synthct.synthesis.prepared import PreparedCase, Split
 
 
@@ -50,6 +50,7 @@ def split_cases(
     kvp = usual_kvp(cases)
     cases = [case.changed(checks=(*case.checks, _voltage_check(case, kvp))) for case in cases]
     usable = [c for c in cases if preparation.keep_flagged or overall(c.checks) != "fail"]
+    names = {case.name for case in usable}
     splits = {
         case.patient: split
         for split, among in (("training", usable), ("validation", usable), ("test", cases))
@@ -62,6 +63,11 @@ def split_cases(
         raise InputError(
             f"--test {test_patients} needs more than the {len(splits) + len(new)} usable patients "
             "can spare. Hold fewer back, or add patients."
+            + "".join(
+                f"\n{case.name} is left out: {' '.join(reasons(case.checks))}"
+                for case in cases
+                if case.name not in names
+            )
         )
     splits |= dict.fromkeys(new[:missing], "test")
 
@@ -76,7 +82,6 @@ def split_cases(
         for patient in patients:
             held = sum(splits.get(other) == "validation" for other in patients)
             splits.setdefault(patient, "validation" if held < wanted else "training")
-    names = {case.name for case in usable}
     return [c.changed(split=splits[c.patient] if c.name in names else "left out") for c in cases]
 
 
