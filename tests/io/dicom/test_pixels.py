@@ -4,6 +4,7 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_maker import (
+    enhanced,
     new_uid,
     ramp,
     save,
@@ -39,6 +40,22 @@ def test_a_slice_that_lacks_the_others_rescale_is_refused(tmp_path, modality, ch
 def test_a_ct_without_any_rescale_is_refused(tmp_path):
     with pytest.raises(InputError, match="RescaleSlope"):
         read_scan(save(slices(RescaleSlope=None), tmp_path))
+
+
+@pytest.mark.parametrize("units", ["Z_EFF", "EDW", "MGML", "100ug/cm3"])
+def test_a_ct_in_other_units_is_refused(tmp_path, units):
+    whole = enhanced(slices())
+    for groups in whole.PerFrameFunctionalGroupsSequence:
+        groups.PixelValueTransformationSequence[0].RescaleType = units
+    for name, datasets in {"classic": slices(RescaleType=units), "enhanced": [whole]}.items():
+        with pytest.raises(InputError, match=f"not in HU: its RescaleType is {units}"):
+            read_scan(save(datasets, tmp_path / name))
+
+
+@pytest.mark.parametrize("units", ["HU", "US", "", "Hounsfield units"])
+def test_a_ct_that_states_no_other_units_is_read(tmp_path, units):
+    found = read_volume(save(slices(RescaleType=units), tmp_path))
+    np.testing.assert_array_equal(found.array, ramp())
 
 
 @pytest.mark.parametrize(("kind", "stated"), [("SS", -2000), ("US", 2**16 - 2000)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,11 +18,14 @@ from synthct.core.scan import Acquisition
 from synthct.io.channels import DIXON_CHANNELS, channel_name, plain_word
 from synthct.io.dicom.acquisition import read_acquisition
 from synthct.io.dicom.files import open_dicom, text
-from synthct.io.dicom.frames import Contrast, Frame
+from synthct.io.dicom.frames import Contrast, Frame, frame_views
 from synthct.io.dicom.geometry import TOLERANCE_MM, Placement, depths_mm, place, plane_name
 
 _SAME_COSINES = 1e-4
 _COMPONENTS = {"m": "magnitude", "p": "phase", "r": "real", "i": "imaginary"}
+# The other Rescale Types of PS3.3 C.11.1.1.2, and a concentration as a vendor may spell it.
+# True CTs state HU, US (unspecified), free text or nothing.
+_NOT_HU = re.compile(r"OD|MGML|Z_EFF|EDW?|HU_MOD|PCT|.*G/.*", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +96,12 @@ class Stack:
             raise InputError(
                 f"{unscaled[0].file.path} lacks a RescaleSlope or RescaleIntercept, so the scale "
                 "of its values is unknown. Export it again."
+            )
+        units = text(frame_views(self.header)[self.frames[0].index], "RescaleType")
+        if self.is_ct and _NOT_HU.fullmatch(units):
+            raise InputError(
+                f"{self.name} is not in HU: its RescaleType is {units}, as in a dual-energy map. "
+                "Export the conventional CT."
             )
         return place(self.frames, frame_uid=self.frame_uid, name=self.name)
 
