@@ -27,6 +27,15 @@ def test_the_example_shows_the_defaults_and_its_commented_keys_are_real(cli, tmp
     assert settings.rules[0].model == (Path("t1-limbs"),)
 
 
+def test_a_folder_that_is_named_like_a_bundled_model_is_refused(cli, tmp_path):
+    path, folder = tmp_path / "node.toml", tmp_path / "t1-limbs"
+    cli("serve", path, "--example")
+    folder.mkdir()
+    assert "both a bundled model and a folder" in cli("serve", path, "--check").err
+    path.write_text(path.read_text().replace('"t1-limbs"', f"'{folder}'"))
+    assert node_settings(path).rules[0].model == (folder,)
+
+
 def test_the_example_is_written_to_a_new_file_only(cli, tmp_path):
     path = tmp_path / "node.toml"
     assert cli("serve", path, "--example").status == 0

@@ -9,10 +9,12 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from synthct.core.errors import InputError
 from synthct.core.settings import Settings, load_settings, suggestion
 from synthct.io.dicom.equipment import Equipment
 
 EXAMPLE = Path(__file__).with_name("example.toml")
+_BUNDLED_MODELS = Path(__file__).parents[1] / "models"  # `learning.store` would load torch.
 
 
 def _ae_title(title: str) -> str:
@@ -176,8 +178,14 @@ def node_settings(config: Config) -> NodeSettings:
     settings, base = load_settings(NodeSettings, Path(config)), Path(config).absolute().parent
 
     def model(name: Path) -> Path:
-        may_be_bundled = len(name.parts) == 1 and not (base / name).exists()
-        return name if may_be_bundled else base / name.expanduser()
+        if str(name) not in (folder.name for folder in _BUNDLED_MODELS.iterdir()):
+            return base / name.expanduser()
+        if (base / name).is_dir():
+            raise InputError(
+                f"{config}: {name} is the name of both a bundled model and a folder beside this "
+                f"file. Give the folder as '{base / name}', or rename it to get the bundled one."
+            )
+        return name
 
     tls = settings.tls
     if tls:
