@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,7 +25,7 @@ from synthct.learning.history import CurvePoint, require_tensorboard
 from synthct.learning.methods import build_method
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
 from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
-from synthct.synthesis.prepared import PreparedData
+from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.synthesis.training_pairs import with_data_settings
 from synthct.workflows.prepare import Prepared, prepare
 from synthct.workflows.reports.reporter import ReportChoice, Reporter
@@ -120,88 +119,117 @@ def train(
     limits = {"training.minutes": minutes, "training.steps": steps}
     changes = {**(changes or {}), **{k: value for k, value in limits.items() if value is not None}}
     start = _sole_model(start_from) if start_from else None
-    work = TrainingFolder.beside(Path(output)) if output else None
-    usual = start.card.recipe if start else DEFAULT_RECIPE
-    given = recipe or (work.recipe_file if resume and work and work.recipe_file.exists() else usual)
+    given = recipe or _usual_recipe(start, resumed=output if resume else None)
     recipes = {kind: load_recipe(given, modality=kind, changes=changes) for kind in ("MR", "CBCT")}
     if dry_run:
         return _dry_run(cases, recipes)
-    if not (cases and output and work):
+    if not (cases and output):
         raise InputError("Give the cases to learn from, and the model's folder with -o.")
 
     hardware = Hardware.pick(device, precision)
     if tensorboard:
         require_tensorboard()
-    if start:
-        initial_method(recipes[start.card.modality], channels=len(start.card.channels), start=start)
-    cohort, folder, replacing = Path(cases), Path(output), overwrite or resume
-    plan = functools.partial(_planned, start=start, per_region=per_region, folds=folds)
-    if PreparedData(cohort).exists():
-        plan(PreparedData(cohort))
-        require_prepared_as_asked(
-            PreparedData(cohort), recipes["MR"].preparation, named=bool(recipe), changes=changes
-        )
-    else:
-        listed = find_cases(cohort)
-        require_apart_from_cohort(folder, cohort, listed)
-        require_plannable(listed, per_region=per_region, folds=folds)
-    require_free_folder(folder, overwrite=replacing, ours=_OURS, nested=MODEL_FILES)
-    reporter = Reporter.of(report, folder, anonymous=anonymous, overwrite=replacing)
-    work.require_usable(resume=resume, overwrite=overwrite)
+    order = _Order(Path(cases), Path(output), recipes, start, per_region, folds, resume, overwrite)
+    order.require_trainable(recipe_is_named=bool(recipe), changes=changes)
+    reporter = Reporter.of(report, output, anonymous=anonymous, overwrite=overwrite or resume)
     fabric = join_cluster(hardware)
-    leads = fabric.is_global_zero
-    progress = progress if leads else silent
+    progress = progress if fabric.is_global_zero else silent
     feature_loss = FeatureLoss(Path(feature_network), fabric.device) if feature_network else None
 
     fabric.barrier()
-    with work.claimed(recipes, resume=resume) if leads else nullcontext():
+    with order.work.claimed(recipes, resume=resume) if fabric.is_global_zero else nullcontext():
         fabric.barrier()
-        data, outcome = _prepared(cohort, work, recipes["MR"], progress)
-        manifest, jobs = data.manifest(), plan(data)
-        work.require_continued_by(job.name for job in jobs)
+        data, outcome = order.prepared(progress)
         workshop = Workshop(
             data, hardware, fabric, start, feature_loss, tensorboard, description, progress
         )
+        return order.carry_out(workshop, outcome, reporter)
+
+
+@dataclass(frozen=True)
+class _Order:
+    """Which models are wanted, from which cases, and where. See `train`."""
+
+    cohort: Path
+    folder: Path
+    recipes: Mapping[str, Recipe]
+    start: Model | None
+    per_region: bool
+    folds: int | None
+    resume: bool
+    overwrite: bool
+
+    @property
+    def work(self) -> TrainingFolder:
+        return TrainingFolder.beside(self.folder)
+
+    def require_trainable(self, *, recipe_is_named: bool, changes: Collection[str]) -> None:
+        """Refuse all that can be seen before long work."""
+        if start := self.start:
+            recipe = self.recipes[start.card.modality]
+            initial_method(recipe, channels=len(start.card.channels), start=start)
+        if (data := PreparedData(self.cohort)).exists():
+            self._jobs(data.manifest().cases)
+            asked = self.recipes["MR"].preparation
+            require_prepared_as_asked(data, asked, named=recipe_is_named, changes=changes)
+        else:
+            listed = find_cases(self.cohort)
+            require_apart_from_cohort(self.folder, self.cohort, listed)
+            require_plannable(listed, per_region=self.per_region, folds=self.folds)
+        replacing = self.overwrite or self.resume
+        require_free_folder(self.folder, overwrite=replacing, ours=_OURS, nested=MODEL_FILES)
+        self.work.require_usable(resume=self.resume, overwrite=self.overwrite)
+
+    def prepared(self, progress: Progress) -> tuple[PreparedData, Prepared | None]:
+        """Return the data and, if the cases were raw, what became of them."""
+        if PreparedData(self.cohort).exists():
+            return PreparedData(self.cohort), None
+        folder, recipe = self.work.prepared, self.recipes["MR"]
+        outcome = prepare(
+            self.cohort, folder, recipe=recipe, report=False, overwrite=True, progress=progress
+        )
+        return PreparedData(folder), outcome
+
+    def carry_out(
+        self, workshop: Workshop, outcome: Prepared | None, reporter: Reporter
+    ) -> Trained:
+        """Train every model. The leader then writes them, with their report."""
+        cases = workshop.prepared.manifest().cases
+        jobs = self._jobs(cases)
+        self.work.require_continued_by(job.name for job in jobs)
         fitted = {
-            job.name if len(jobs) > 1 else "": workshop.make(job, recipes, work) for job in jobs
+            job.name if len(jobs) > 1 else "": workshop.make(job, self.recipes, self.work)
+            for job in jobs
         }
         trained = replace(
-            _summary(fitted, folder),
+            _summary(fitted, self.folder),
             prepared=outcome,
-            notes=_notes(jobs, start) + ([_FOLDS_NOTE] if folds and outcome else []),
-            is_leader=leads,
+            notes=_notes(jobs, self.start) + ([_FOLDS_NOTE] if self.folds and outcome else []),
+            is_leader=workshop.fabric.is_global_zero,
             report=reporter.path,
         )
-        if leads:
+        if trained.is_leader:
             with together():
                 reporter.withdraw()
-                _write_models(fitted, folder, overwrite=replacing)
+                _write_models(fitted, self.folder, overwrite=self.overwrite or self.resume)
                 reporter.write(
-                    lambda: training_page(trained, manifest.cases, cases, anonymous=anonymous)
+                    lambda: training_page(trained, cases, self.cohort, anonymous=reporter.anonymous)
                 )
-    return trained
+        return trained
+
+    def _jobs(self, cases: Sequence[PreparedCase]) -> list[Job]:
+        jobs, start = plan_jobs(cases, per_region=self.per_region, folds=self.folds), self.start
+        if start and {start.card.channels} != {job.cases[0].channels for job in jobs}:
+            raise InputError(
+                f"{start.folder} takes {', '.join(start.card.channels)}; the cases differ."
+            )
+        return jobs
 
 
-def _prepared(
-    cases: Path, work: TrainingFolder, recipe: Recipe, progress: Progress
-) -> tuple[PreparedData, Prepared | None]:
-    if PreparedData(cases).exists():
-        return PreparedData(cases), None
-    outcome = prepare(
-        cases, work.prepared, recipe=recipe, report=False, overwrite=True, progress=progress
-    )
-    return PreparedData(work.prepared), outcome
-
-
-def _planned(
-    data: PreparedData, *, start: Model | None, per_region: bool, folds: int | None
-) -> list[Job]:
-    jobs = plan_jobs(data.manifest().cases, per_region=per_region, folds=folds)
-    if start and {start.card.channels} != {job.cases[0].channels for job in jobs}:
-        raise InputError(
-            f"{start.folder} takes {', '.join(start.card.channels)}; the cases differ."
-        )
-    return jobs
+def _usual_recipe(start: Model | None, *, resumed: PathLike | None) -> PathLike | Recipe:
+    if resumed and (own := TrainingFolder.beside(Path(resumed)).recipe_file).exists():
+        return own
+    return start.card.recipe if start else DEFAULT_RECIPE
 
 
 def _write_models(fitted: Mapping[str, Fitted], folder: Path, *, overwrite: bool) -> None:
