@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from synthct.core.parallel import spans
 from synthct.core.recipe import Shape
 from synthct.core.settings import Settings
 from synthct.learning.method import SYNTHESIS, Estimate, Loss, Method, weighted_mean
@@ -76,9 +77,12 @@ class Nnsyn(Peer):
 
     def synthesise(self, source, settings, *, seed, progress):
         total, count = torch.zeros((2, *source.shape[1:]))
-        for box in product(*map(self._tiles, total.shape, settings.patch)):
-            total[box] += self.forward(source[0][box][None, None].to(self.device))[0, 0].cpu()
-            count[box] += 1
+        boxes = list(product(*map(self._tiles, total.shape, settings.patch)))
+        for part in spans(len(boxes), most=8):
+            tiles = torch.stack([source[0][box] for box in boxes[part]])[:, None].to(self.device)
+            for box, sct in zip(boxes[part], self.forward(tiles).cpu(), strict=True):
+                total[box] += sct[0]
+                count[box] += 1
         return Estimate(total / count)
 
     def _tiles(self, size, tile):
