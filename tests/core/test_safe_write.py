@@ -1,4 +1,5 @@
 import errno
+import os
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,20 @@ def test_a_file_that_windows_holds_open_costs_none_of_the_result(tmp_path, monke
     with pytest.raises(SynthctError, match=f"{held} could not be written: It is being used"):
         write_result(tmp_path, "new")
     assert texts(tmp_path) == before
+
+
+@pytest.mark.parametrize("protected", ["table", "out", "out/image"])
+def test_a_write_protected_result_is_kept(tmp_path, monkeypatch, protected):
+    write_result(tmp_path, "old")
+    access = os.access  # File modes would not stop an administrator who runs the tests.
+    monkeypatch.setattr(
+        os,
+        "access",
+        lambda p, mode: access(p, mode) and (p, mode) != (tmp_path / protected, os.W_OK),
+    )
+    with pytest.raises(InputError, match="write-protected"):
+        write_result(tmp_path, "new")
+    assert set(texts(tmp_path).values()) == {"old"}
 
 
 def test_one_name_for_two_outputs_is_refused(tmp_path):

@@ -64,6 +64,8 @@ def require_free_folder(
         )
     if names and not overwrite:
         raise InputError(f"{path} holds a result. Choose another folder, or pass --overwrite.")
+    for name in names:  # Windows marks a folder as read-only on its files alone.
+        _require_unprotected(path / name)
     if path.samefile(Path.cwd()) or os.path.ismount(path):
         raise InputError(
             f"{path} is the current folder or a drive, and cannot be replaced in one step. "
@@ -221,5 +223,9 @@ def _require_writable(path: Path) -> None:
             f"{path} cannot be written, as {parent} is not a folder that you may write to. "
             "Choose another place."
         )
+    _require_unprotected(path)
+
+
+def _require_unprotected(path: Path) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"{path} is write-protected. Choose another name, or change its rights.")
