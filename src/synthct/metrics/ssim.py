@@ -50,12 +50,15 @@ def ms_ssim_levels(x: Array, y: Array, inside: Array) -> list[float]:
 
 def _halve(image: Array) -> Array:
     """Average each even voxel with the one before it, or with 0: not ordinary pooling."""
-    for axis in range(3):
-        along = image.swapaxes(0, axis)
-        halved = along[::2].copy(order="K")
-        halved[1:] += along[1:-1:2]
-        image = halved.swapaxes(0, axis)
-    return image * np.float32(1 / 8)
+    result = np.empty([(size + 1) // 2 for size in image.shape], np.float32)
+    for k in range(len(result)):  # By slice, or the steps would hold nearly another whole image.
+        plane = image[max(2 * k - 1, 0) : 2 * k + 1].sum(axis=0)
+        for _ in range(2):
+            halved = plane[::2].copy(order="K")
+            halved[1:] += plane[1:-1:2]
+            plane = halved.T
+        result[k] = plane / 8
+    return result
 
 
 def _mean_similarity(x: Array, y: Array, inside: Array, width: float, power: float | None) -> float:
