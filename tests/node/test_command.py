@@ -3,12 +3,12 @@
 import re
 import socket
 import tomllib
-from pathlib import Path
 
 import pytest
 from dicom_maker import slices
 from node_rig import archive, config_values, free_port, write_config
 
+import synthct
 from synthct.node.config import NodeSettings, node_settings
 
 CBCT = {"name": "cbct", "modality": "CBCT", "planning_ct": True}
@@ -24,13 +24,14 @@ def test_the_example_shows_the_defaults_and_its_commented_keys_are_real(cli, tmp
     (tmp_path / "node.toml").write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", example))
     settings = node_settings(tmp_path / "node.toml")
     assert (settings.folder, settings.tls.key) == (tmp_path / "synthct-node", tmp_path / "node.key")
-    assert settings.rules[0].model == (Path("t1-limbs"),)
+    assert settings.rules[0].model == (synthct.load_models("t1-limbs")[0].folder,)
 
 
 def test_a_folder_that_is_named_like_a_bundled_model_is_refused(cli, tmp_path):
     path, folder = tmp_path / "node.toml", tmp_path / "t1-limbs"
     cli("serve", path, "--example")
     folder.mkdir()
+    (folder / "card.json").touch()
     assert "both a bundled model and a folder" in cli("serve", path, "--check").err
     path.write_text(path.read_text().replace('"t1-limbs"', f"'{folder}'"))
     assert node_settings(path).rules[0].model == (folder,)

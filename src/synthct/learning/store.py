@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import safetensors.torch
 from torch import nn
 
+from synthct.core.bundled import bundled_models, model_folder
 from synthct.core.card import MODEL_FORMAT, Card
 from synthct.core.checksum import checksum_of, file_checksum
 from synthct.core.errors import InputError
@@ -24,7 +25,6 @@ from synthct.learning.methods import build_method
 CARD_NAME = "card.json"
 WEIGHTS_NAME = "weights.safetensors"
 MODEL_FILES = (CARD_NAME, WEIGHTS_NAME)
-_BUNDLED = Path(__file__).parents[1] / "models"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +64,6 @@ class Model:
 ModelSource: TypeAlias = str | os.PathLike[str] | Model | Sequence[str | os.PathLike[str] | Model]
 
 
-def bundled_models() -> list[str]:
-    """Return the names of the models that come with synthct."""
-    return sorted(card.parent.name for card in _BUNDLED.glob(f"*/{CARD_NAME}"))
-
-
 def load_models(source: ModelSource) -> list[Model]:
     """Open a model folder, a bundled model by name, a folder of models, or several of these.
 
@@ -78,14 +73,7 @@ def load_models(source: ModelSource) -> list[Model]:
         return [source]
     if not isinstance(source, str | os.PathLike):
         return [model for item in source for model in load_models(item)]
-    cards = _cards_in(Path(source))
-    if os.fspath(source) in bundled_models():
-        if cards:
-            raise InputError(
-                f"{source} is the name of both a bundled model and a folder here. Give the folder "
-                f"as {Path(source).absolute()}, or rename it to get the bundled one."
-            )
-        cards = _cards_in(_BUNDLED / source)
+    cards = _cards_in(model_folder(source))
     if not cards:
         raise InputError(
             f"{source} is neither a folder with a model's {CARD_NAME} nor a bundled model. Give "

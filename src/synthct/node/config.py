@@ -9,12 +9,11 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from synthct.core.errors import InputError
+from synthct.core.bundled import model_folder
 from synthct.core.settings import Settings, load_settings, suggestion
 from synthct.io.dicom.equipment import Equipment
 
 EXAMPLE = Path(__file__).with_name("example.toml")
-_BUNDLED_MODELS = Path(__file__).parents[1] / "models"  # `learning.store` would load torch.
 
 
 def _ae_title(title: str) -> str:
@@ -176,20 +175,12 @@ def node_settings(config: Config) -> NodeSettings:
     if isinstance(config, NodeSettings):
         return config
     settings, base = load_settings(NodeSettings, Path(config)), Path(config).absolute().parent
-
-    def model(name: Path) -> Path:
-        if str(name) not in (folder.name for folder in _BUNDLED_MODELS.iterdir()):
-            return base / name.expanduser()
-        if (base / name).is_dir():
-            raise InputError(
-                f"{config}: {name} is the name of both a bundled model and a folder beside this "
-                f"file. Give the folder as '{base / name}', or rename it to get the bundled one."
-            )
-        return name
-
     tls = settings.tls
     if tls:
         files = {key: base / path.expanduser() for key, path in tls if isinstance(path, Path)}
         tls = tls.changed(**files)
-    rules = [rule.changed(model=[*map(model, rule.model)]) for rule in settings.rules]
+    rules = [
+        rule.changed(model=[model_folder(name, base=base) for name in rule.model])
+        for rule in settings.rules
+    ]
     return settings.changed(folder=base / settings.folder.expanduser(), rules=rules, tls=tls)
