@@ -18,7 +18,6 @@ import synthct
 from synthct.core.hounsfield import BONE_ABOVE_HU
 from synthct.io.cases import find_cases
 from synthct.io.images import read_mask, read_volume
-from synthct.metrics.image import mae_hu
 from synthct.synthesis.prepared import PreparedData
 
 MODELS = WORK / "methods"
@@ -92,10 +91,9 @@ def errors(cases, synthesise):
     rows = []
     for case in cases:
         mr, ct = synthct.read_scan(case.source, modality="MR"), read_volume(case.ct)
-        mask = read_mask(case.mask, like=ct.grid)
-        bone = mask.with_array(mask.array & (ct.array > BONE_ABOVE_HU))
-        sct = synthesise(mr)
-        rows.append((mae_hu(ct, sct, mask=mask), mae_hu(ct, sct, mask=bone)))
+        mask = read_mask(case.mask, like=ct.grid).array
+        error_hu = np.abs(synthesise(mr).array - ct.array)
+        rows.append((error_hu[mask].mean(), error_hu[mask & (ct.array > BONE_ABOVE_HU)].mean()))
     mae, bone_mae = np.transpose(rows)
     return f"{mae.mean():.1f} | {np.nanmean(bone_mae):.0f}"
 

@@ -230,7 +230,7 @@ def documented(command, column):
     return found
 
 
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", list(commands()))
 def test_reference_has_every_option_with_its_choices_and_default(command):
     found = functools.reduce(operator.getitem, command.split(), app)
     options = {
@@ -257,7 +257,7 @@ def result_types(command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", list(commands()))
 def test_reference_has_every_json_key(command):
     fields = [field for kind in result_types(command) for field in dataclasses.fields(kind)]
     keys = {field.name for field in fields if field.metadata.get("json", True)}

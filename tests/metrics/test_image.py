@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from synthct import Grid, InputError, Volume
-from synthct.metrics.image import image_scores, mae_hu
+from synthct.metrics.image import image_scores
 from synthct.metrics.ssim import above_floor, ms_ssim_levels
 
 
@@ -37,7 +37,6 @@ def test_scores_equal_those_of_the_official_code(shared, number):
     for name, expected in case["expected"].items():
         expected = math.nan if expected is None else expected
         assert getattr(scores, name) == pytest.approx(expected, abs=1e-6, nan_ok=True), name
-    assert mae_hu(ct, sct, mask=mask) == pytest.approx(scores.mae)
 
 
 def test_errors_are_split_by_the_tissue_of_the_real_ct():

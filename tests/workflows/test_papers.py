@@ -10,7 +10,6 @@ from tiny_models import as_options, tiny_phantom
 
 import synthct
 from synthct.core.recipe import Preparation
-from synthct.metrics.image import mae_hu
 
 QUICK = {"training.validations": 2, "training.schedule": "decay"}
 SMALL = {
@@ -87,7 +86,9 @@ def test_the_gan_predicts_a_body_wider_than_its_grid_whole(tiny_prepared, tmp_pa
         for plane in ("average", "axial", "coronal", "sagittal")
     ]
     assert all(np.median(sct.array[phantom.body.array][beyond_grid]) > -300 for sct in scts)
-    average, *single = (mae_hu(phantom.ct, sct, mask=phantom.body) for sct in scts)
+    average, *single = (
+        np.abs(sct.array - phantom.ct.array)[phantom.body.array].mean() for sct in scts
+    )
     assert average < np.mean(single)
 
 

@@ -52,12 +52,6 @@ class ImageScores:
     voxels: int
 
 
-def mae_hu(ct: Volume, sct: Volume, *, mask: Volume) -> float:
-    """Return the mean absolute error inside `mask`."""
-    inside = _inside(ct, sct, mask)
-    return float(np.abs(sct.array[inside].astype(np.float64) - ct.array[inside]).mean())
-
-
 def image_scores(ct: Volume, sct: Volume, *, mask: Volume) -> ImageScores:
     """Score three volumes on one grid. MS-SSIM depends a little on the order of their voxels."""
     from synthct.metrics.ssim import above_floor, ms_ssim_levels, ssim  # numba is slow to load.
