@@ -85,7 +85,8 @@ def load_models(source: ModelSource) -> list[Model]:
 
 def write_model(folder: Path, card: Card, network: nn.Module) -> None:
     """Store a synthesis network and its card in a folder that is not yet under its final name."""
-    tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    # Copies, as safetensors refuses a weight that a network holds under two names.
+    tensors = {name: v.cpu().contiguous().clone() for name, v in network.state_dict().items()}
     weights = safetensors.torch.save(tensors)
     card = card.changed(weights_sha256=hashlib.sha256(weights).hexdigest())
     folder.mkdir(exist_ok=True)
