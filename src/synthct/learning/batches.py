@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -33,23 +33,22 @@ def batches(
         random = np.random.default_rng([recipe.training.seed, rank, number, index])
         return method.draw(pairs[int(random.integers(len(pairs)))], recipe.augmentation, random)
 
-    def stacked(samples: Iterable[Sample]) -> list[Tensor]:
-        return [torch.from_numpy(np.stack(arrays)) for arrays in zip(*samples, strict=True)]
-
     def whole_batch(number: int) -> list[Tensor]:
-        return stacked(draw(number, index) for index in range(size))
+        samples = [draw(number, index) for index in range(size)]
+        return [torch.from_numpy(np.stack(arrays)) for arrays in zip(*samples, strict=True)]
 
     threads = min(thread_count(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[list[Tensor]]] = deque()
-        for number in count(first):
-            # A CPU has no idle core to draw ahead on: that would stall the convolutions.
+        numbers = count(first)
+        while True:
+            # A CPU has no idle core to draw ahead on, so it draws a few batches between steps.
+            if device.type != "cpu" or not ahead:
+                wanted = islice(numbers, 2 * threads - len(ahead))
+                ahead.extend(pool.submit(whole_batch, number) for number in wanted)
             if device.type == "cpu":
-                yield Batch(*stacked(pool.map(draw, [number] * size, range(size))))
-                continue
-            ahead.append(pool.submit(whole_batch, number))
-            if len(ahead) > threads:
-                yield Batch(*(tensor.to(device) for tensor in ahead.popleft().result()))
+                wait(ahead)
+            yield Batch(*(tensor.to(device) for tensor in ahead.popleft().result()))
 
 
 def vary_intensity(source: Tensor, augmentation: Augmentation) -> Tensor:
