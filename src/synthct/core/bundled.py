@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from synthct.core.card import CARD_NAME
 from synthct.core.errors import InputError
 from synthct.core.paths import PathLike
 
@@ -19,7 +20,7 @@ def model_folder(name: PathLike, *, base: Path = Path()) -> Path:
     own = base / Path(name).expanduser()
     if os.fspath(name) not in bundled_models():
         return own
-    if any(own.glob("**/card.json")):
+    if any(own.glob(f"**/{CARD_NAME}")):
         raise InputError(
             f"{name} is the name of both a bundled model and a folder in {base.absolute()}. Give "
             f"the folder as '{own.absolute()}', or rename it to get the bundled one."

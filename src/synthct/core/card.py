@@ -8,6 +8,7 @@ from synthct.core.recipe import Recipe, Share
 from synthct.core.settings import Settings
 from synthct.core.version import __version__
 
+CARD_NAME = "card.json"
 MODEL_FORMAT = 1
 
 Range: TypeAlias = tuple[float, float]
