@@ -9,6 +9,7 @@ from pathlib import Path
 import cyclopts
 import numpy as np
 from common import ROOT, WORK, public_data
+from sites.scans import open_kbp_ct
 
 import synthct
 from synthct import Grid, Volume
@@ -20,7 +21,6 @@ from synthct.resample import resample
 FOLDER = WORK / "bundled"
 RECIPES = ROOT / "benchmarks" / "recipes"
 PELVIS_BUILDS = 32
-OPEN_KBP_WATER = 1000
 
 T1_LIMBS = (
     "T1-weighted MR of limbs, cropped round a soft-tissue sarcoma and already bias-corrected. Its "
@@ -95,15 +95,6 @@ def collect_cts(folder):
         ct = ct.crop(bounding_box(ct.array > -500, margin=(0, 8, 8)))
         whole = ct.with_array(np.rint(ct.array).astype(np.int16))
         synthct.write_image(whole, folder / f"{name}.mha", overwrite=True)
-
-
-def open_kbp_ct(folder):
-    indices, values = np.loadtxt(folder / "ct.csv", delimiter=",", skiprows=1, unpack=True)
-    array = np.zeros(128**3, np.float32)
-    array[indices.astype(int)] = values
-    slices = array.reshape(128, 128, 128).transpose(2, 0, 1)[::-1] - OPEN_KBP_WATER
-    spacing_mm = np.loadtxt(folder / "voxel_dimensions.csv")[[2, 0, 1]]
-    return Volume(slices, Grid.from_axes(slices.shape, spacing_mm=spacing_mm))
 
 
 if __name__ == "__main__":
