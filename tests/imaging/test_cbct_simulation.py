@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from phantom_scans import distance_mm
 
 from synthct.core.errors import InputError
 from synthct.imaging.body import grey_scale
@@ -54,6 +55,20 @@ def test_a_narrow_field_is_padded_and_can_be_found_from_the_voxels():
     assert seen[4].sum() * 16 == pytest.approx(np.pi * 90**2, rel=0.03)
     assert np.ptp(scan.volume.array[~seen]) == 0
     assert (field_of_view(scan.of(scan.volume), modality="CBCT").array != seen).mean() < 0.01
+
+
+@pytest.mark.slow
+def test_two_prostheses_stay_bright_and_have_a_dark_band_between_them():
+    grid = PHANTOM.ct.grid
+    metal = np.any([distance_mm(grid, (x, 0, 0)) < 22 for x in (-90, 90)], axis=0)
+    ct = PHANTOM.ct.with_array(np.where(metal, 9000, PHANTOM.ct.array))
+    plain, streaked = (
+        simulate_cbct(image, seed=1, diameter_mm=450, centre_mm=(0, 0, 0)).volume.array
+        for image in (PHANTOM.ct, ct)
+    )
+    between, beside = (distance_mm(grid, (0, y, 0)) < 12 for y in (0, 60))
+    assert np.median((streaked - plain)[metal]) > 2000
+    assert (streaked - plain)[between].mean() < (streaked - plain)[beside].mean() - 200
 
 
 def test_an_image_without_tissue_is_refused():

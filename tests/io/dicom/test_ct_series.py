@@ -154,9 +154,10 @@ def test_a_left_marker_from_nifti_stays_on_the_left(tmp_path, x_sign):
 def test_values_are_rounded_and_clipped_and_nan_is_refused(tmp_path):
     source = mr(tmp_path)
     hu = np.zeros(source.grid.shape)
-    hu[0, 0, :4] = (-5000, -0.6, 12.4, 70000)
+    hu[0, 0, :5] = (-5000, -0.6, 12.4, 9000, 70000)
     first = write(source, tmp_path, volume=source.volume.with_array(hu))[0]
-    assert (first.pixel_array[0, :4] + first.RescaleIntercept).tolist() == [-1024, -1, 12, 3071]
+    stored = first.pixel_array[0, :5] + first.RescaleIntercept
+    assert stored.tolist() == [-1024, -1, 12, 9000, 31743]
     hu[-1, -1, -1] = np.nan
     with pytest.raises(CheckError, match="NaN"):
         write(source, tmp_path / "other", volume=source.volume.with_array(hu))

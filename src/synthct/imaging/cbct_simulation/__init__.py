@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats, Grid, bounding_box
-from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU, GAS_BELOW_HU, MAX_HU
+from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU, GAS_BELOW_HU, METAL_ABOVE_HU
 from synthct.core.scan import Scan
 from synthct.core.volume import Array, Volume
 from synthct.imaging.cbct_simulation.artefacts import as_measured, moved, views_in_motion
@@ -24,17 +25,20 @@ _PIXELS_ACROSS = 170
 _LONGEST_GUESS_MM = 130.0
 
 
-def simulate_cbct(ct: Volume, *, seed: int, diameter_mm: float | None = None) -> Scan:
+def simulate_cbct(
+    ct: Volume, *, seed: int, diameter_mm: float | None = None, centre_mm: ArrayLike | None = None
+) -> Scan:
     """Return a CBCT on the CT's grid, from a scanner and a set-up that `seed` draws.
 
-    It has scatter, beam hardening, noise, motion streaks, crescents, rings, truncation and an
-    uncalibrated grey scale. Air is near -1000, or for one seed in five near 0, and the image is
-    padded with that beyond its `field_of_view`.
+    It has scatter, beam hardening, noise, motion streaks, crescents, rings, truncation, the
+    streaks and dark bands of metal, and an uncalibrated grey scale. Air is near -1000, or for one
+    seed in five near 0, and the image is padded with that beyond its `field_of_view`.
 
     Args:
         ct: In HU.
         seed: The same seed gives the same image.
         diameter_mm: Of the field of view; by default drawn too, and often less than the body's.
+        centre_mm: The (x, y, z) of the isocentre; by default drawn too.
     """
     rng = np.random.default_rng(seed)
     image = axial(ct)
@@ -43,11 +47,12 @@ def simulate_cbct(ct: Volume, *, seed: int, diameter_mm: float | None = None) ->
         raise InputError("Simulating a CBCT needs a CT in HU with several slices of tissue.")
     centre, radius_mm, half_length_mm = _set_up(image.with_array(tissue), rng)
     radius_mm = radius_mm if diameter_mm is None else diameter_mm / 2
+    centre = centre if centre_mm is None else image.grid.indices(centre_mm)
 
     reach = np.ceil(1.3 * half_length_mm / image.grid.spacing_mm[0])
     slab = slice(max(int(centre[0] - reach), 0), int(centre[0] + reach) + 1)
     part = image.crop((slab, slice(None), slice(None)))
-    density = part.with_array(np.clip(part.array, AIR_HU, MAX_HU).astype(np.float32) / 1000 + 1)
+    density = part.with_array(np.maximum(part.array, AIR_HU).astype(np.float32) / 1000 + 1)
     isocentre_mm = image.grid.points_mm(centre)
     z, y, x = _axes_mm(part.grid, isocentre_mm)
     radial = np.hypot(y[:, None], x)
@@ -109,7 +114,13 @@ def _reconstruction_error(
     extent_mm = matter.grid.spacing_mm * matter.grid.shape
     steps_mm = np.minimum([3.0, step_mm, step_mm], extent_mm / 2)
     grid = matter.grid.enclosing(steps_mm)
-    attenuation = _WATER_PER_MM * smooth(matter, 0.4 * steps_mm, onto=grid).array.transpose(1, 2, 0)
+
+    def per_mm(values: Array) -> Array:
+        coarse = smooth(matter.with_array(values), 0.4 * steps_mm, onto=grid)
+        return _WATER_PER_MM * coarse.array.transpose(1, 2, 0)
+
+    in_metal = np.where(matter.array > 1 + METAL_ABOVE_HU / 1000, matter.array - 1, 0)
+    attenuation = per_mm(matter.array - in_metal)
     z, y, x = _axes_mm(grid, isocentre_mm)
 
     outermost_mm = float(np.hypot(np.abs(y).max(), np.abs(x).max()))
@@ -126,7 +137,10 @@ def _reconstruction_error(
     bone = _WATER_PER_MM * (1 + BONE_ABOVE_HU / 2000)
     other_state = moved(attenuation, steps_mm[[1, 2, 0]], bone, rng)
     actual[disturbed] = project(other_state, (y, x, z), angles[disturbed], detector)
-    difference = as_measured(actual, detector, half_width_mm, rng) - ideal
+    metal = np.zeros_like(ideal)
+    if in_metal.any():
+        metal = project(per_mm(in_metal), (y, x, z), angles, detector)
+    difference = as_measured(actual, metal, detector, half_width_mm, rng) - ideal - metal
     error = reconstruct(difference, (y, x, z), detector, radius_mm=radius_mm + 2 * step_mm)
     return Volume(error.transpose(2, 0, 1) / _WATER_PER_MM, grid)
 

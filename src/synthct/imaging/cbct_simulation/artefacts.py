@@ -8,16 +8,23 @@ from synthct.imaging.cbct_simulation.cone_beam import Detector
 from synthct.imaging.smoothing import gaussian_rows
 
 _TRUNK_LINE_INTEGRAL = 6.0  # 30 cm of water.
+_METAL_HARDENING = 0.08
 
 
 def as_measured(
-    integrals: Array, at: Detector, half_width_mm: float, rng: np.random.Generator
+    integrals: Array, metal: Array, at: Detector, half_width_mm: float, rng: np.random.Generator
 ) -> Array:
-    """Return what a scanner with a detector of this half width would take the integrals to be."""
+    """Return what a scanner with a detector of this half width would take the integrals to be.
+
+    `metal` is what implants add to the integrals of tissue. It hardens the beam far more, and
+    little but scatter and noise is left behind it, which gives the streaks and dark bands.
+    """
     thick = max(float(np.percentile(integrals[::8], 95)), 0.1)
     hardened = integrals * (1 - rng.uniform(0, 0.015) * integrals)
     primary = np.exp(-hardened)
-    signal = np.maximum(primary + _scatter(primary, hardened, at, thick, rng), 0.4 * primary)
+    scatter = _scatter(primary, hardened, at, thick, rng)
+    primary *= np.exp(-metal / (1 + _METAL_HARDENING * metal))
+    signal = np.maximum(primary + scatter, 0.4 * primary)
     photons = np.exp(thick) / rng.uniform(0.004, 0.03) ** 2
     noise = np.sqrt(signal / float(photons)) * rng.standard_normal(signal.shape, np.float32)
     measured = -np.log(np.maximum(signal + noise, 0.3 * signal))

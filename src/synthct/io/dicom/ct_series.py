@@ -17,7 +17,7 @@ from pydicom.tag import Tag
 
 from synthct.core.errors import CheckError, InputError
 from synthct.core.grid import Grid
-from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
+from synthct.core.hounsfield import AIR_HU, MAX_EXTENDED_HU, MIN_HU
 from synthct.core.limits import require_size_within_limits
 from synthct.core.provenance import Provenance
 from synthct.core.safe_write import output_folder, require_free_folder
@@ -148,7 +148,7 @@ def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:
     own.InstanceNumber = number
     own.ImagePositionPatient = [decimal(value) for value in grid.origin_mm]
     own.SliceLocation = decimal(grid.origin_mm[2])
-    stored = np.clip(np.rint(hu, dtype=np.float32), MIN_HU, MAX_HU) - MIN_HU
+    stored = np.clip(np.rint(hu, dtype=np.float32), MIN_HU, MAX_EXTENDED_HU) - MIN_HU
     own.add_new("PixelData", "OW", stored.astype("<u2").tobytes())
     return own
 
