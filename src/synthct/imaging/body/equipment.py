@@ -1,0 +1,118 @@
+"""Recognise the bulky things in a CT or CBCT that are not the patient."""
+
+import numpy as np
+
+from synthct.core.volume import Array
+from synthct.imaging.body.blocks import Blocks, beside_in_z
+from synthct.imaging.body.regions import Regions, between, longest_runs
+from synthct.imaging.morphology import dilate, erode
+
+_LARGE_SHARE = 0.1  # Of the largest part.
+_THICKEST_RAIL_MM2 = 600.0
+_RIM_MM = 15.0
+_LIMB_RADIUS_MM = 4.0  # Of its core.
+_THICKEST_PLATE_MM = 30.0
+_NARROWEST_PLATE_MM = 150.0
+_LEAST_OVERHANG_MM = 50.0
+_SAME_DENSITY = 0.2
+_HARD_DENSITY = 1.2
+
+
+def without_loose_parts(core: Array, walls: Array, soft: Array, blocks: Blocks) -> Array:
+    """Drop the small parts of `core` that cannot be a limb.
+
+    A limb holds soft tissue, and either joins the trunk or comes in over the image's edge. Unlike
+    a rail, it changes from slice to slice.
+    """
+    parts = Regions(core)
+    sizes = parts.sizes()
+    large = sizes > _LARGE_SHARE * sizes.max()
+    if large.all():
+        return core
+    used = np.asarray(core.any(axis=(1, 2)))
+    constant = np.broadcast_to(walls.sum(axis=0, dtype=np.uint16) > 0.75 * used.sum(), core.shape)
+    rail = parts.count(constant) > 0.3 * sizes
+    rail &= sizes * blocks.spacing_mm[1:].prod() < _THICKEST_RAIL_MM2 * used.sum()
+    entering = parts.count(_rim(used, blocks)) > 0
+    entering &= parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_RADIUS_MM))) > 0
+    joined = Regions(walls).touching(parts.mask(large | entering))
+    limb = (parts.count(soft) > 0.3 * sizes) & (parts.count(joined) > 0) & ~rail
+    return parts.mask(large | limb)
+
+
+def _rim(used: Array, blocks: Blocks) -> Array:
+    """Return the end slices, and what lies near or beyond the scanner's circle."""
+    down, across = (
+        (np.arange(size) - (size - 1) / 2) / max(size / 2 - blocks.steps(_RIM_MM, axis=axis), 1)
+        for axis, size in enumerate(blocks.seen.shape[1:], 1)
+    )
+    rim = beside_in_z(~blocks.seen) | (np.hypot(down[:, None], across) > 1)
+    rim[np.flatnonzero(used)[[0, -1]]] = True
+    return np.asarray(rim)
+
+
+def plates(filled: Array, core: Array, solid: Array, blocks: Blocks) -> Array:
+    """Return the flat boards that the patient lies on, whichever way up.
+
+    From its lowest row upwards a patient only widens at first. Above a board the width drops.
+    """
+    found, matter = np.zeros(filled.shape, bool), filled | solid
+    for axis, along in ((1, 2), (2, 1)):
+        used = np.asarray(filled.any(axis=along))
+        widths = longest_runs(matter | between(core, axis=along), axis=along)
+        widths_mm = widths * blocks.spacing_mm[along]
+        for way in (1, -1):
+            tops = _plate_tops(widths_mm[:, ::way], used[:, ::way], blocks.spacing_mm[axis])
+            for at in np.flatnonzero(tops):
+                found[at].swapaxes(0, axis - 1)[::way][: tops[at]] = True
+    return found
+
+
+def _plate_tops(widths_mm: Array, used: Array, row_mm: float) -> Array:
+    """Return for each slice the number of rows up to the top of a board, or 0.
+
+    The arrays hold, by slice and row, the width of matter and whether any is the patient's.
+    """
+    if used.shape[1] < 5:
+        return np.zeros(len(used), int)
+    rows = np.arange(used.shape[1] - 3)
+    height_mm = (rows - used.argmax(axis=1)[:, None]) * row_mm
+    drops_mm = widths_mm[:, :-3] - np.maximum(widths_mm[:, 2:-1], widths_mm[:, 3:])
+    possible = (height_mm > -3 * row_mm) & (height_mm <= _THICKEST_PLATE_MM) & used[:, 3:]
+    possible &= widths_mm[:, :-3] >= _NARROWEST_PLATE_MM
+    possible &= np.cumsum(used, axis=1)[:, :-3] < used.sum(axis=1, keepdims=True) / 2
+    slices, top = np.arange(len(used)), (drops_mm * possible).argmax(axis=1)
+    found = (drops_mm * possible)[slices, top] >= _LEAST_OVERHANG_MM
+    below, middle, above = (widths_mm[slices, top + step] for step in range(3))
+    tops = found * (top + 1 + (middle > (below + above) / 2))
+
+    # A board lies level. It goes on through the slices in which the patient hides its step.
+    support = np.convolve(np.bincount(tops[found], minlength=3), np.ones(3), "same")
+    usual = (
+        int(np.median(tops[found & (np.abs(tops - support.argmax()) <= 1)])) if found.any() else 0
+    )
+    level = found & (np.abs(tops - usual) <= 1)
+    if level.sum() < min(2, len(used)):
+        return np.zeros(len(used), int)
+    board_mm = np.median(widths_mm[level, :usual], axis=0)
+    alike = np.abs(widths_mm[:, :usual] - board_mm).sum(axis=1) < 0.1 * board_mm.sum()
+    return np.asarray(np.where(level, tops, usual * alike))
+
+
+def couch_on_skin(tissue: Array, solid: Array, density: Blocks) -> Array:
+    """Return the couch where `tissue` took it in. It is the same in slices where it lies bare."""
+    slices = np.flatnonzero(tissue.any(axis=(1, 2)))
+    always = solid[slices].sum(axis=0, dtype=np.uint16) >= 0.9 * len(slices)
+    covered = tissue.sum(axis=0, dtype=np.uint16)
+    rows, columns = np.nonzero(always & (covered > 0) & (covered < 0.8 * len(slices)))
+    values, bare = density.values[:, rows, columns], (solid & ~tissue)[:, rows, columns]
+    usual = (values * bare).sum(axis=0) / np.maximum(bare.sum(axis=0), 1)
+    couch = np.zeros(tissue.shape, bool)
+    couch[:, rows, columns] = np.abs(values - usual) < _SAME_DENSITY
+    return couch
+
+
+def hard_shells(tissue: Array, density: Blocks) -> Array:
+    """Return what is denser than flesh and largely bare, as a head rest is and bone is not."""
+    parts = Regions(density.values > _HARD_DENSITY)
+    return dilate(parts.mask(parts.count(tissue) < 0.7 * parts.sizes()))

@@ -1,0 +1,105 @@
+"""The patient in a CT or CBCT, without the couch, boards, masks and wires.
+
+Equipment is as dense as tissue, so shape tells them apart. A patient is bulky, with walls over
+cavities and a few small thin parts. Equipment is thin, and either wide or apart from the patient.
+"""
+
+import numpy as np
+
+from synthct.core.grid import bounding_box
+from synthct.core.volume import Array
+from synthct.imaging.body.blocks import Blocks, beside_in_z
+from synthct.imaging.body.cavities import with_cavities
+from synthct.imaging.body.cbct import near_vessels
+from synthct.imaging.body.equipment import couch_on_skin, hard_shells, plates, without_loose_parts
+from synthct.imaging.body.regions import Regions
+from synthct.imaging.morphology import dilate, erode
+
+# Densities are relative to water's.
+SKIN_DENSITY = 0.45
+_FLESH_DENSITY = 0.7  # The seam between skin and couch is lighter, and so are foam boards.
+_LUNG_DENSITY = 0.08
+_THINNEST_WALL_MM = 5.0  # Thermoplastic masks and the shells of couches are thinner.
+_THINNEST_BULK_MM = 14.0
+_SHORTEST_BULK_MM = 10.0
+_LARGEST_APPENDAGE_MM = 120.0
+_THIN_SPOT_MM = 16.0
+_MARGIN_MM = 40.0
+
+
+def patient(density: Blocks, *, calibrated: bool) -> Array:
+    """Return the patient's blocks. Only a `calibrated` image tells lung from air by value."""
+    body = np.zeros(density.values.shape, bool)
+    walls = density.thicker_than(
+        _THINNEST_WALL_MM, (density.values > _FLESH_DENSITY) & density.seen
+    )
+    core = _core(walls, density)
+    if not core.any():
+        core = walls
+    if not core.any():
+        return body
+    tolerance = 0.15 if calibrated else 0.3
+    soft = (density.values > 0.97 - tolerance) & (density.values < 0.97 + tolerance)
+    core = without_loose_parts(core, walls, soft, density)
+    walls = Regions(walls).touching(core)
+
+    box = bounding_box(walls, margin=[density.steps(_MARGIN_MM, axis=axis) for axis in range(3)])
+    body[box] = _grown_from(core[box], walls[box], density.crop(box), calibrated=calibrated)
+    return body
+
+
+def _grown_from(core: Array, walls: Array, density: Blocks, *, calibrated: bool) -> Array:
+    """Add to the core its cavities and their walls, the skin, and small thin parts."""
+    lung_like = density.values > _LUNG_DENSITY if calibrated else near_vessels(density)
+    solid = (density.values > SKIN_DENSITY) & density.seen
+    flesh = solid & (density.values > _FLESH_DENSITY)
+    filled = _filled(core, walls, flesh, density, lung_like)
+    boards = plates(filled, core, solid, density)
+    solid, flesh = solid & ~boards, flesh & ~boards
+    if (boards & walls).any():
+        core, walls = core & ~boards, walls & ~boards
+        filled = _filled(core, walls, flesh, density, lung_like)
+
+    # A thin wall is bulky once its cavity is full.
+    thick = Regions(_core(filled, density)).touching(core) | core
+    tissue = dilate(_around_core(thick, filled, density), within=solid) & solid
+    broad = density.thicker_than(_THINNEST_WALL_MM, solid)
+    tissue |= beside_in_z(tissue) & broad & ~flesh  # Slices that only graze the skin.
+    couch = couch_on_skin(tissue, solid, density)
+    tissue &= ~couch
+    for thin in (walls, solid):
+        tissue |= _appendages(thin, tissue, flesh | broad, density) & ~couch
+    tissue &= ~hard_shells(tissue, density) | thick
+    return with_cavities(tissue, density, lung_like=lung_like)
+
+
+def _core(mask: Array, blocks: Blocks) -> Array:
+    """Return the inside of the bulky parts. They may go on where the scanner did not see."""
+    core = erode(mask | ~blocks.seen, blocks.radius(_THINNEST_BULK_MM))
+    return mask & ~beside_in_z(~core, blocks.steps(_SHORTEST_BULK_MM / 3, axis=0))
+
+
+def _around_core(core: Array, within: Array, blocks: Blocks) -> Array:
+    """Give back what `_core` took from the bulky parts."""
+    core = beside_in_z(core, blocks.steps(_SHORTEST_BULK_MM / 3, axis=0)) & within
+    return dilate(core, blocks.radius(_THINNEST_BULK_MM) + 1, within=within)
+
+
+def _filled(core: Array, walls: Array, flesh: Array, blocks: Blocks, lung_like: Array) -> Array:
+    """Fill the cavities that border on the bulk, and so not those in a hollow couch."""
+    bulk = _around_core(core, walls, blocks)
+    mended = dilate(walls, blocks.steps(_THIN_SPOT_MM / 2), within=flesh)
+    mended = Regions(mended, per_slice=True).touching(bulk)
+    hollows = with_cavities(mended, blocks, lung_like=lung_like) & ~mended
+    hollows = Regions(hollows).touching(dilate(bulk, 2))
+    return np.asarray((mended & walls) | dilate(hollows, 3, within=mended))
+
+
+def _appendages(thin: Array, tissue: Array, firm: Array, density: Blocks) -> Array:
+    """Return the thin parts that stand on the tissue and are small, such as the nose and ears."""
+    near = dilate(tissue)
+    parts = Regions(thin & ~near)
+    small = (parts.extents() * density.spacing_mm).max(axis=1) < _LARGEST_APPENDAGE_MM
+    attached = parts.count(beside_in_z(dilate(near & thin))) > 0
+    cloth = parts.count(firm) < 0.3 * parts.sizes()
+    return dilate(parts.mask(small & attached & ~cloth), 2, within=thin)
