@@ -1,11 +1,16 @@
 """Morphology within each slice. Shifted boolean arrays are many times faster than scipy's."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
 from synthct.core.grid import Grid
+from synthct.core.parallel import spans
 from synthct.core.volume import Array, Volume
 from synthct.resample import resample
+
+_SLAB_VOXELS = 2**18
 
 
 def on_axes_of(volume: Volume, grid: Grid) -> Volume:
@@ -20,6 +25,12 @@ def axial(volume: Volume) -> Volume:
 
 def dilate(mask: Array, steps: int = 1, *, within: Array | None = None) -> Array:
     """Grow by an octagon of this radius in voxels, moving only through `within` if given."""
+    if mask.ndim == 3 and len(slabs := cached_slabs(mask)) > 1 and steps:
+        result = np.empty(mask.shape, bool)
+        for slab in slabs:
+            part = None if within is None else np.broadcast_to(within, mask.shape)[slab]
+            result[slab] = dilate(mask[slab], steps, within=part)
+        return result
     for step in range(steps):
         grown = _along_rows(np.logical_or, mask)
         source = grown.copy() if step % 2 else mask
@@ -34,7 +45,13 @@ def dilate(mask: Array, steps: int = 1, *, within: Array | None = None) -> Array
 
 def erode(mask: Array, steps: int = 1) -> Array:
     """Shrink by an octagon of this radius in voxels. The edge of the array does not eat in."""
-    return ~dilate(~mask, steps)
+    result = dilate(~mask, steps)
+    return np.invert(result, out=result)
+
+
+def cached_slabs(values: Array) -> list[slice]:
+    """Split the slices into slabs that stay in the processor's cache."""
+    return spans(len(values), most=max(_SLAB_VOXELS // max(math.prod(values.shape[1:]), 1), 1))
 
 
 def over_squares(pick: np.ufunc, values: Array) -> Array:

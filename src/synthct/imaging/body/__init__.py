@@ -1,7 +1,5 @@
 """The patient's outline, from one scan alone. In doubt, a voxel counts as body."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from synthct.core.errors import InputError
@@ -43,10 +41,10 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
         body, skin_level = mr.patient(blocks, part.array)
     else:
         air, tissue = (AIR_HU, 0.0) if modality == "CT" else air_and_tissue(blocks)
-        density = replace(
-            blocks, values=(blocks.values - air) / np.maximum(tissue - air, 1e-12, dtype=np.float32)
-        )
-        body = x_ray.patient(density, calibrated=modality == "CT")
+        values = blocks.values
+        values -= air
+        values /= np.maximum(tissue - air, 1e-12, dtype=np.float32)
+        body = x_ray.patient(blocks, calibrated=modality == "CT")
         skin_level = air + x_ray.SKIN_DENSITY * (tissue - air)
     if not body.any():
         raise InputError(

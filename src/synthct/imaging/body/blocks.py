@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from synthct.core.grid import Floats
-from synthct.core.parallel import spans, thread_map
+from synthct.core.parallel import thread_map
 from synthct.core.volume import Array, Volume
-from synthct.imaging.morphology import dilate, erode
+from synthct.imaging.morphology import cached_slabs, dilate, erode
 
 _SMALLEST_BLOCK_MM = 1.7
-_SLAB_VOXELS = 2**19  # So many stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ class Blocks:
         def pool(slab: slice) -> None:
             values[slab] = _pooled(pixels[slab], factors)
 
-        thread_map(pool, _slabs(pixels))
+        thread_map(pool, cached_slabs(pixels))
         seen = np.ones(values.shape, bool)
         if measured is not None:
             seen[:] = measured[:, :: factors[0], :: factors[1]]
@@ -44,6 +43,12 @@ class Blocks:
 
     def crop(self, box: tuple[slice, ...]) -> "Blocks":
         return Blocks(self.values[box], self.seen[box], self.spacing_mm, self.factors)
+
+    def halved(self) -> "Blocks":
+        """Return every other block of every other row."""
+        every_other = np.s_[:, ::2, ::2]
+        spacing_mm = self.spacing_mm * [1, 2, 2]
+        return Blocks(self.values[every_other], self.seen[every_other].copy(), spacing_mm, 2 * self.factors)
 
     def steps(self, length_mm: float, *, axis: int = 1) -> int:
         """Return the number of blocks in a length."""
@@ -92,7 +97,7 @@ class Blocks:
 
         if self.factors.prod() == 1:
             return body
-        thread_map(refine, _slabs(pixels))
+        thread_map(refine, cached_slabs(pixels))
         return result
 
 
@@ -103,10 +108,6 @@ def beside_in_z(mask: Array, slices: int = 1) -> Array:
         grown[shift:] |= mask[:-shift]
         grown[:-shift] |= mask[shift:]
     return grown
-
-
-def _slabs(pixels: Array) -> list[slice]:
-    return spans(len(pixels), most=max(_SLAB_VOXELS // pixels[0].size, 1))
 
 
 def _pooled(values: Array, factors: Array) -> Array:

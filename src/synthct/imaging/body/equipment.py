@@ -18,25 +18,29 @@ _SAME_DENSITY = 0.2
 _HARD_DENSITY = 1.2
 
 
+def rails(core: Array, blocks: Blocks) -> Array:
+    """Return the pixels of slim bars that are the same in every slice, even if an arm lies on them."""
+    share = core.sum(axis=0, dtype=np.uint16) / np.count_nonzero(core.any(axis=(1, 2)))
+    # What is often there is almost always there in a rail, but not in a limb that tapers or bends.
+    parts = Regions(share[None] > 0.25)
+    sizes = parts.sizes()
+    slim = (sizes * blocks.spacing_mm[1:].prod() < _THICKEST_RAIL_MM2) & (sizes < _LARGE_SHARE * sizes.max(initial=0))
+    return parts.mask(slim & (parts.count(share[None] > 0.75) > 0.3 * sizes))
+
+
 def without_loose_parts(core: Array, walls: Array, soft: Array, blocks: Blocks) -> Array:
     """Drop the small parts of `core` that cannot be a limb.
 
-    A limb holds soft tissue, and either joins the trunk or comes in over the image's edge. Unlike
-    a rail, it changes from slice to slice.
+    A limb holds soft tissue, and either joins the trunk or comes in over the image's edge.
     """
     parts = Regions(core)
     sizes = parts.sizes()
     large = sizes > _LARGE_SHARE * sizes.max()
-    if large.all():
-        return core
-    used = np.asarray(core.any(axis=(1, 2)))
-    constant = np.broadcast_to(walls.sum(axis=0, dtype=np.uint16) > 0.75 * used.sum(), core.shape)
-    rail = parts.count(constant) > 0.3 * sizes
-    rail &= sizes * blocks.spacing_mm[1:].prod() < _THICKEST_RAIL_MM2 * used.sum()
-    entering = parts.count(_rim(used, blocks)) > 0
-    entering &= parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_RADIUS_MM))) > 0
-    joined = Regions(walls).touching(parts.mask(large | entering))
-    limb = (parts.count(soft) > 0.3 * sizes) & (parts.count(joined) > 0) & ~rail
+    limb = ~large & (parts.count(soft) > 0.3 * sizes)
+    if limb.any():
+        entering = parts.count(_rim(np.asarray(core.any(axis=(1, 2))), blocks)) > 0
+        entering &= parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_RADIUS_MM))) > 0
+        limb &= parts.count(Regions(walls).touching(parts.mask(large | entering))) > 0
     return parts.mask(large | limb)
 
 
@@ -60,18 +64,21 @@ def plates(filled: Array, core: Array, solid: Array, blocks: Blocks) -> Array:
     for axis, along in ((1, 2), (2, 1)):
         used = np.asarray(filled.any(axis=along))
         widths = longest_runs(matter | between(core, axis=along), axis=along)
+        unbroken = longest_runs(matter, axis=along) > 0.8 * widths
         widths_mm = widths * blocks.spacing_mm[along]
         for way in (1, -1):
-            tops = _plate_tops(widths_mm[:, ::way], used[:, ::way], blocks.spacing_mm[axis])
+            rows = np.s_[:, ::way]
+            tops = _plate_tops(widths_mm[rows], unbroken[rows], used[rows], blocks.spacing_mm[axis])
             for at in np.flatnonzero(tops):
                 found[at].swapaxes(0, axis - 1)[::way][: tops[at]] = True
     return found
 
 
-def _plate_tops(widths_mm: Array, used: Array, row_mm: float) -> Array:
+def _plate_tops(widths_mm: Array, unbroken: Array, used: Array, row_mm: float) -> Array:
     """Return for each slice the number of rows up to the top of a board, or 0.
 
-    The arrays hold, by slice and row, the width of matter and whether any is the patient's.
+    The arrays hold, by slice and row, the width of matter, whether it is in one piece, and whether
+    any is the patient's.
     """
     if used.shape[1] < 5:
         return np.zeros(len(used), int)
@@ -79,24 +86,30 @@ def _plate_tops(widths_mm: Array, used: Array, row_mm: float) -> Array:
     height_mm = (rows - used.argmax(axis=1)[:, None]) * row_mm
     drops_mm = widths_mm[:, :-3] - np.maximum(widths_mm[:, 2:-1], widths_mm[:, 3:])
     possible = (height_mm > -3 * row_mm) & (height_mm <= _THICKEST_PLATE_MM) & used[:, 3:]
-    possible &= widths_mm[:, :-3] >= _NARROWEST_PLATE_MM
+    possible &= (widths_mm[:, :-3] >= _NARROWEST_PLATE_MM) & unbroken[:, :-3]
+    # A board's underside is flat too, unlike that of a curved couch.
+    rises_mm = widths_mm - np.pad(widths_mm, ((0, 0), (2, 0)))[:, :-2]
+    steepest_mm = np.maximum.accumulate(rises_mm[:, :-3] * (height_mm > -5 * row_mm), axis=1)
+    possible &= steepest_mm > 0.5 * widths_mm[:, :-3]
     possible &= np.cumsum(used, axis=1)[:, :-3] < used.sum(axis=1, keepdims=True) / 2
     slices, top = np.arange(len(used)), (drops_mm * possible).argmax(axis=1)
     found = (drops_mm * possible)[slices, top] >= _LEAST_OVERHANG_MM
     below, middle, above = (widths_mm[slices, top + step] for step in range(3))
     tops = found * (top + 1 + (middle > (below + above) / 2))
 
-    # A board lies level. It goes on through the slices in which the patient hides its step.
-    support = np.convolve(np.bincount(tops[found], minlength=3), np.ones(3), "same")
-    usual = (
-        int(np.median(tops[found & (np.abs(tops - support.argmax()) <= 1)])) if found.any() else 0
-    )
-    level = found & (np.abs(tops - usual) <= 1)
-    if level.sum() < min(2, len(used)):
+    # A board lies level, and goes on through the slices in which the patient hides its step.
+    same = found[1:] & found[:-1] & (np.abs(np.diff(tops)) <= 1)
+    found = np.append(same, False) | np.append(False, same)
+    if not found.any():
         return np.zeros(len(used), int)
+    usual = np.bincount(tops[found]).argmax()
+    level = found & (np.abs(tops - usual) <= 1)
     board_mm = np.median(widths_mm[level, :usual], axis=0)
-    alike = np.abs(widths_mm[:, :usual] - board_mm).sum(axis=1) < 0.1 * board_mm.sum()
-    return np.asarray(np.where(level, tops, usual * alike))
+    hidden = np.abs(widths_mm[:, :usual] - board_mm).sum(axis=1) < 0.1 * board_mm.sum()
+    first, last = np.flatnonzero(level)[[0, -1]]
+    lowest = used.argmax(axis=1)
+    hidden[first:last] |= lowest[first:last] >= lowest[level].min()  # No breast hangs through it.
+    return np.asarray(np.where(found, tops, usual * hidden))
 
 
 def couch_on_skin(tissue: Array, solid: Array, density: Blocks) -> Array:

@@ -67,18 +67,19 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     body = with_cavities(tissue, blocks, narrowest_air_mm=_NARROWEST_AIR_MM)
     skin_level += floor
     body = erode(body) | (body & (blocks.values > skin_level))
-    body = _without_rods(body, bright, blocks)
+    body = _without_rods(body, bright, signal > 3 * overall, blocks)
     _extend_into_dim_ends(body, signal, air, blocks)
     return body, skin_level
 
 
-def _without_rods(body: Array, bright: Array, blocks: Blocks) -> Array:
+def _without_rods(body: Array, bright: Array, certain: Array, blocks: Blocks) -> Array:
     """Keep the bulky parts, with what is bright and stands on them, such as the nose and ears."""
     radius, slices = blocks.radius(_THINNEST_PART_MM), blocks.steps(_EDGE_MM / 2, axis=0)
     core = erode(body | ~blocks.seen, radius)
     parts = Regions(body & ~beside_in_z(~core, slices))
     sizes_mm3 = parts.sizes() * blocks.spacing_mm.prod()
-    core = parts.mask(sizes_mm3 >= min(_SMALLEST_PART_MM3, sizes_mm3.max(initial=0)))
+    limb = (sizes_mm3 >= _SMALLEST_PART_MM3) & (parts.count(certain) > 0.1 * parts.sizes())
+    core = parts.mask(limb | (sizes_mm3 > 0.1 * sizes_mm3.max(initial=0)))
     bulk = dilate(beside_in_z(core, slices + 1) & body, radius + 1, within=body)
     return dilate(bulk, blocks.steps(_LONGEST_APPENDAGE_MM), within=body & bright)
 
@@ -90,7 +91,8 @@ def _extend_into_dim_ends(body: Array, signal: Array, air: _Air, blocks: Blocks)
     """
     count = min(max(blocks.steps(_DIM_END_MM, axis=0), 1), len(body) // 2)
     for way in (1, -1):
-        found, values, usual = body[::way], signal[::way], air.usual[::way]
+        found, values = body[::way], signal[::way]
+        usual = np.minimum(air.usual[::way], np.median(air.usual))  # Dim tissue may pass for air.
         for at in range(count - 1, -1, -1):
             mean = ndimage.uniform_filter(values[at], 2 * blocks.steps(1.5 * _EDGE_MM) + 1)
             fades = values[at] + usual[at] > 0.5 * values[at + 1]

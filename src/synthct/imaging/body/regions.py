@@ -82,26 +82,45 @@ def _lines(mask: Array) -> Array:
 
 def _runs(lines: Array) -> tuple[Array, Array]:
     """Return each run's (line, start, stop), and the index of each line's first run."""
-    width = lines.shape[1]
-    changes = np.empty((len(lines), width + 1), bool)
-    changes[:, 0], changes[:, -1] = lines[:, 0], lines[:, -1]
-    np.not_equal(lines[:, 1:], lines[:, :-1], out=changes[:, 1:-1])
-    return _paired(np.flatnonzero(changes), len(lines), width + 1)
+    flat = lines.ravel()
+    return _split_runs(flat, flat[: len(flat) // 8 * 8].view(np.uint64), lines.shape[1])
 
 
 @compiled()
-def _paired(changes: Array, lines: int, stride: int) -> tuple[Array, Array]:
-    runs = np.empty((len(changes) // 2, 3), np.int64)
-    first_run = np.empty(lines + 1, np.int64)
-    run = 0
-    for line in range(lines + 1):
-        first_run[line] = run
-        while run < len(runs) and changes[2 * run] < (line + 1) * stride:
-            runs[run, 0] = line
-            runs[run, 1] = changes[2 * run] - line * stride
-            runs[run, 2] = changes[2 * run + 1] - line * stride
-            run += 1
-    return runs, first_run
+def _split_runs(flat: Array, words: Array, width: int) -> tuple[Array, Array]:
+    """Find where the voxels change, skipping eight equal ones at a time, and cut at line ends."""
+    lines = len(flat) // width
+    same = (np.uint64(0), np.uint64(0x0101010101010101))
+    runs, first_run = np.empty((2 * lines, 3), np.int64), np.empty(lines + 1, np.int64)
+    count = 0
+    for line in range(lines):
+        first_run[line] = count
+        if count + width > len(runs):
+            runs = _doubled(runs, width)
+        at, end = line * width, (line + 1) * width
+        while at < end:
+            value, start = flat[at], at
+            while at < end and flat[at] == value:
+                at += 1
+                if at & 7 == 0:
+                    word = same[1] if value else same[0]
+                    while at + 8 <= end and words[np.uint64(at >> 3)] == word:
+                        at += 8
+            if value:
+                runs[count, 0] = line
+                runs[count, 1], runs[count, 2] = start - line * width, at - line * width
+                count += 1
+    first_run[lines] = count
+    return runs[:count], first_run
+
+
+@compiled()
+def _doubled(runs: Array, spare: int) -> Array:
+    longer = np.empty((2 * len(runs) + spare, 3), np.int64)
+    for run in range(len(runs)):
+        for column in range(3):
+            longer[run, column] = runs[run, column]
+    return longer
 
 
 @compiled()

@@ -11,7 +11,7 @@ from synthct.core.volume import Array
 from synthct.imaging.body.blocks import Blocks, beside_in_z
 from synthct.imaging.body.cavities import with_cavities
 from synthct.imaging.body.cbct import near_vessels
-from synthct.imaging.body.equipment import couch_on_skin, hard_shells, plates, without_loose_parts
+from synthct.imaging.body.equipment import couch_on_skin, hard_shells, plates, rails, without_loose_parts
 from synthct.imaging.body.regions import Regions
 from synthct.imaging.morphology import dilate, erode
 
@@ -38,6 +38,9 @@ def patient(density: Blocks, *, calibrated: bool) -> Array:
         core = walls
     if not core.any():
         return body
+    bars = dilate(rails(core, density), density.radius(_THINNEST_BULK_MM) + 1)
+    if bars.any() and (core & ~bars).any():
+        core, walls = core & ~bars, walls & ~bars
     tolerance = 0.15 if calibrated else 0.3
     soft = (density.values > 0.97 - tolerance) & (density.values < 0.97 + tolerance)
     core = without_loose_parts(core, walls, soft, density)
@@ -56,9 +59,7 @@ def _grown_from(core: Array, walls: Array, density: Blocks, *, calibrated: bool)
     filled = _filled(core, walls, flesh, density, lung_like)
     boards = plates(filled, core, solid, density)
     solid, flesh = solid & ~boards, flesh & ~boards
-    if (boards & walls).any():
-        core, walls = core & ~boards, walls & ~boards
-        filled = _filled(core, walls, flesh, density, lung_like)
+    core, walls, filled = core & ~boards, walls & ~boards, filled & ~boards
 
     # A thin wall is bulky once its cavity is full.
     thick = Regions(_core(filled, density)).touching(core) | core
@@ -90,7 +91,11 @@ def _filled(core: Array, walls: Array, flesh: Array, blocks: Blocks, lung_like: 
     bulk = _around_core(core, walls, blocks)
     mended = dilate(walls, blocks.steps(_THIN_SPOT_MM / 2), within=flesh)
     mended = Regions(mended, per_slice=True).touching(bulk)
-    hollows = with_cavities(mended, blocks, lung_like=lung_like) & ~mended
+    coarse = mended[:, ::2, ::2].copy()  # Walls are at least two blocks thick.
+    coarse = with_cavities(coarse, blocks.halved(), lung_like=lung_like[:, ::2, ::2]) & ~coarse
+    hollows = np.zeros(walls.shape, bool)
+    hollows[:, ::2, ::2] = coarse
+    hollows = dilate(hollows, 2, within=~mended)
     hollows = Regions(hollows).touching(dilate(bulk, 2))
     return np.asarray((mended & walls) | dilate(hollows, 3, within=mended))
 
@@ -101,5 +106,9 @@ def _appendages(thin: Array, tissue: Array, firm: Array, density: Blocks) -> Arr
     parts = Regions(thin & ~near)
     small = (parts.extents() * density.spacing_mm).max(axis=1) < _LARGEST_APPENDAGE_MM
     attached = parts.count(beside_in_z(dilate(near & thin))) > 0
+    inner = erode(density.seen, density.steps(_THINNEST_BULK_MM / 2))
+    depth = density.steps(_THINNEST_BULK_MM / 2)
+    inner[:, :depth] = inner[:, -depth:] = inner[..., :depth] = inner[..., -depth:] = False
+    cut_off = parts.count(~inner & ((density.values > 0.8) & (density.values < 1.05))) > 0.3 * parts.sizes()
     cloth = parts.count(firm) < 0.3 * parts.sizes()
-    return dilate(parts.mask(small & attached & ~cloth), 2, within=thin)
+    return dilate(parts.mask((small | cut_off) & attached & ~cloth), 2, within=thin)
