@@ -4,12 +4,11 @@ import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.grid import bounding_box
-from synthct.core.hounsfield import AIR_HU
 from synthct.core.scan import Modality, Scan
 from synthct.core.volume import Array, Volume
 from synthct.imaging.body import mr, x_ray
 from synthct.imaging.body.blocks import Blocks
-from synthct.imaging.body.cbct import air_and_tissue, grey_scale
+from synthct.imaging.body.cbct import grey_scale
 from synthct.imaging.field_of_view import field_of_view
 from synthct.imaging.morphology import axial, on_axes_of
 
@@ -19,7 +18,7 @@ __all__ = ["body_mask", "combined", "grey_scale"]
 def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     """Return True inside the patient: gas, lung and bone included, the couch left out.
 
-    Shapes are judged on blocks of about 2 mm, and only the skin at full resolution.
+    Shapes are judged on blocks of 2 to 3 mm, and only the skin at full resolution.
 
     Raises:
         InputError: If the scan shows no body.
@@ -40,12 +39,7 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
     if modality == "MR":
         body, skin_level = mr.patient(blocks, part.array)
     else:
-        air, tissue = (AIR_HU, 0.0) if modality == "CT" else air_and_tissue(blocks)
-        values = blocks.values
-        values -= air
-        values /= np.maximum(tissue - air, 1e-12, dtype=np.float32)
-        body = x_ray.patient(blocks, calibrated=modality == "CT")
-        skin_level = air + x_ray.SKIN_DENSITY * (tissue - air)
+        body, skin_level = x_ray.patient(blocks, calibrated=modality == "CT")
     if not body.any():
         raise InputError(
             f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."

@@ -14,7 +14,7 @@ _SMALLEST_BLOCK_MM = 1.7
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """An axial image, averaged within each slice to about 2 mm.
+    """An axial image, averaged within each slice to 2 or 3 mm.
 
     Attributes:
         seen: Where the scanner measured.
@@ -42,17 +42,25 @@ class Blocks:
         return cls(values, seen, image.grid.spacing_mm * [1, *factors], factors)
 
     def crop(self, box: tuple[slice, ...]) -> "Blocks":
-        return Blocks(self.values[box], self.seen[box], self.spacing_mm, self.factors)
+        return Blocks(self.values[box], self.seen[box].copy(), self.spacing_mm, self.factors)
 
     def halved(self) -> "Blocks":
         """Return every other block of every other row."""
         every_other = np.s_[:, ::2, ::2]
         spacing_mm = self.spacing_mm * [1, 2, 2]
-        return Blocks(self.values[every_other], self.seen[every_other].copy(), spacing_mm, 2 * self.factors)
+        return Blocks(
+            self.values[every_other], self.seen[every_other].copy(), spacing_mm, 2 * self.factors
+        )
 
     def steps(self, length_mm: float, *, axis: int = 1) -> int:
         """Return the number of blocks in a length."""
         return round(length_mm / float(self.spacing_mm[axis]))
+
+    def near_edge(self, steps: int) -> Array:
+        """Return the blocks within so many steps of the image's sides, or of what was not seen."""
+        near = dilate(~self.seen, steps)
+        near[:, :steps] = near[:, -steps:] = near[..., :steps] = near[..., -steps:] = True
+        return near
 
     def radius(self, width_mm: float) -> int:
         """Return the erosion that just leaves something of a band of this width."""
@@ -85,15 +93,17 @@ class Blocks:
             return wide
 
         def refine(slab: slice) -> None:
-            inner, outer = widened(erode(body[slab])), widened(dilate(body[slab]))
+            inner, middle, outer = map(widened, (erode(body[slab]), body[slab], dilate(body[slab])))
             level = widened(levels[slab]) if np.ndim(skin_level) else skin_level
-            inside = result[slab]
+            inside, sure = result[slab], np.empty(result[slab].shape, bool)
             for start in range(down):
                 rows = pixels[slab, start::down]
                 used = np.s_[:, : rows.shape[1]]
                 bright = rows > (level[used] if isinstance(level, np.ndarray) else level)
                 inside[:, start::down] = inner[used] | (outer[used] & bright)
-            inside[:] = erode(dilate(dilate(erode(inside))))
+                sure[:, start::down] = middle[used] & bright
+            # Specks and sheets beside the skin go, but the rim of an ear stays.
+            inside[:] = erode(dilate(dilate(erode(inside)) | sure))
 
         if self.factors.prod() == 1:
             return body

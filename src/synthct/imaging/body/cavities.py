@@ -4,7 +4,7 @@ import numpy as np
 
 from synthct.core.volume import Array
 from synthct.imaging.body.blocks import Blocks, beside_in_z
-from synthct.imaging.body.regions import Regions, between
+from synthct.imaging.body.regions import Regions, between, convex_hulls
 from synthct.imaging.morphology import dilate, erode
 
 _WIDEST_ORIFICE_MM = (40.0, 55.0, 55.0)  # An open mouth, along each axis.
@@ -34,33 +34,39 @@ def with_cavities(
     # A mouth is short in two directions. The gap between two legs is long in two.
     orifices = along & (down | across)
     # The rim of a field of view is mixed with padding, and would join all that it cuts open.
-    rim = dilate(~blocks.seen)
-    air = erode(~orifices, radius) & ~rim & ~empty
+    air = erode(~orifices, radius) & erode(blocks.seen) & ~empty
     flanked = along | between(tissue, axis=1) | between(tissue, axis=2)
-    air = _without_cavities(air, flanked, lung_like)
+    edge = blocks.near_edge(2) & blocks.seen & ~empty
+    hull = flanked if lung_like is None else convex_hulls(tissue)
+    air = _without_cavities(air, flanked, hull, edge, lung_like)
 
     # An airway or a gap in a thin wall may join a cavity to the outside in a few slices only.
-    border = np.ones(dark.shape[1:], bool)
-    border[1:-1, 1:-1] = False
-    exposed = Regions(air, per_slice=True).touching(dilate(rim) | border)
-    outside = _without_cavities(exposed, flanked, lung_like)
+    exposed = Regions(air, per_slice=True).touching(edge)
+    outside = _without_cavities(exposed, flanked, hull, edge, lung_like)
     outside |= _gaps(air & ~exposed, outside, blocks, lung_like)
     if radius:  # Air between the skin and the image's edge may be of any width.
-        margin = dilate(border, radius) & dark
+        margin = blocks.near_edge(radius + 1) & blocks.seen & dark
         outside = Regions(outside | margin, per_slice=True).touching(outside)
     outside = dilate(outside, radius + 2, within=dark)
     return np.asarray(tissue | ~(outside | empty | ~blocks.seen))
 
 
-def _without_cavities(air: Array, flanked: Array, lung_like: Array | None) -> Array:
+def _without_cavities(
+    air: Array, flanked: Array, hull: Array, edge: Array, lung_like: Array | None
+) -> Array:
     """Drop the pockets that lie between tissue, even if the edge of the image cuts them open."""
     parts = Regions(air)
     sizes = parts.sizes()
-    share = parts.count(flanked) / sizes
-    cavity = share > _FLANKED_SHARE
-    if lung_like is not None:
-        cavity |= (share > _FLANKED_SHARE_OF_LUNG) & (parts.count(lung_like) > 0.5 * sizes)
-    return parts.mask(~cavity)
+    channel = (parts.extents()[:, 1:] == air.shape[1:]).any(axis=1)  # As between two legs.
+    flanked_share = parts.count(flanked) / sizes
+    cavity = (flanked_share > _FLANKED_SHARE) & ~channel
+    lung_share = np.zeros(len(sizes)) if lung_like is None else parts.count(lung_like) / sizes
+    # The more a pocket looks like lung, the less tissue need lie round it.
+    cavity |= (lung_share > 0.5) & (flanked_share > _FLANKED_SHARE_OF_LUNG)
+    cavity |= (lung_share > 0.9) & (parts.count(hull) > _FLANKED_SHARE_OF_LUNG * sizes)
+    # A vacuum cushion is as dense as lung, but with the air above it lies all round the patient.
+    surrounds = (parts.count(edge) > 0.5 * np.count_nonzero(edge)) & (lung_share < 0.75)
+    return parts.mask(surrounds | ~cavity)
 
 
 def _gaps(enclosed: Array, outside: Array, blocks: Blocks, lung_like: Array | None) -> Array:

@@ -11,21 +11,23 @@ _LARGE_SHARE = 0.1  # Of the largest part.
 _THICKEST_RAIL_MM2 = 600.0
 _RIM_MM = 15.0
 _LIMB_RADIUS_MM = 4.0  # Of its core.
+_FINGERTIP_MM = 25.0
 _THICKEST_PLATE_MM = 30.0
 _NARROWEST_PLATE_MM = 150.0
 _LEAST_OVERHANG_MM = 50.0
-_SAME_DENSITY = 0.2
 _HARD_DENSITY = 1.2
 
 
 def rails(core: Array, blocks: Blocks) -> Array:
-    """Return the pixels of slim bars that are the same in every slice, even if an arm lies on them."""
+    """Return the pixels of slim bars that are the same in every slice."""
     share = core.sum(axis=0, dtype=np.uint16) / np.count_nonzero(core.any(axis=(1, 2)))
     # What is often there is almost always there in a rail, but not in a limb that tapers or bends.
-    parts = Regions(share[None] > 0.25)
-    sizes = parts.sizes()
-    slim = (sizes * blocks.spacing_mm[1:].prod() < _THICKEST_RAIL_MM2) & (sizes < _LARGE_SHARE * sizes.max(initial=0))
-    return parts.mask(slim & (parts.count(share[None] > 0.75) > 0.3 * sizes))
+    often = share[None] > 0.25
+    parts = Regions(dilate(often, 2))
+    sizes = parts.count(often)
+    slim = sizes * blocks.spacing_mm[1:].prod() < _THICKEST_RAIL_MM2
+    slim &= sizes < _LARGE_SHARE * sizes.max(initial=0)
+    return np.asarray(often & parts.mask(slim & (parts.count(share[None] > 0.75) > 0.3 * sizes)))
 
 
 def without_loose_parts(core: Array, walls: Array, soft: Array, blocks: Blocks) -> Array:
@@ -39,7 +41,8 @@ def without_loose_parts(core: Array, walls: Array, soft: Array, blocks: Blocks) 
     limb = ~large & (parts.count(soft) > 0.3 * sizes)
     if limb.any():
         entering = parts.count(_rim(np.asarray(core.any(axis=(1, 2))), blocks)) > 0
-        entering &= parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_RADIUS_MM))) > 0
+        stout = parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_RADIUS_MM))) > 0
+        entering &= stout | ((parts.extents() * blocks.spacing_mm).max(axis=1) < _FINGERTIP_MM)
         limb &= parts.count(Regions(walls).touching(parts.mask(large | entering))) > 0
     return parts.mask(large | limb)
 
@@ -90,7 +93,7 @@ def _plate_tops(widths_mm: Array, unbroken: Array, used: Array, row_mm: float) -
     # A board's underside is flat too, unlike that of a curved couch.
     rises_mm = widths_mm - np.pad(widths_mm, ((0, 0), (2, 0)))[:, :-2]
     steepest_mm = np.maximum.accumulate(rises_mm[:, :-3] * (height_mm > -5 * row_mm), axis=1)
-    possible &= steepest_mm > 0.5 * widths_mm[:, :-3]
+    possible &= steepest_mm > 0.62 * widths_mm[:, :-3]
     possible &= np.cumsum(used, axis=1)[:, :-3] < used.sum(axis=1, keepdims=True) / 2
     slices, top = np.arange(len(used)), (drops_mm * possible).argmax(axis=1)
     found = (drops_mm * possible)[slices, top] >= _LEAST_OVERHANG_MM
@@ -110,19 +113,6 @@ def _plate_tops(widths_mm: Array, unbroken: Array, used: Array, row_mm: float) -
     lowest = used.argmax(axis=1)
     hidden[first:last] |= lowest[first:last] >= lowest[level].min()  # No breast hangs through it.
     return np.asarray(np.where(found, tops, usual * hidden))
-
-
-def couch_on_skin(tissue: Array, solid: Array, density: Blocks) -> Array:
-    """Return the couch where `tissue` took it in. It is the same in slices where it lies bare."""
-    slices = np.flatnonzero(tissue.any(axis=(1, 2)))
-    always = solid[slices].sum(axis=0, dtype=np.uint16) >= 0.9 * len(slices)
-    covered = tissue.sum(axis=0, dtype=np.uint16)
-    rows, columns = np.nonzero(always & (covered > 0) & (covered < 0.8 * len(slices)))
-    values, bare = density.values[:, rows, columns], (solid & ~tissue)[:, rows, columns]
-    usual = (values * bare).sum(axis=0) / np.maximum(bare.sum(axis=0), 1)
-    couch = np.zeros(tissue.shape, bool)
-    couch[:, rows, columns] = np.abs(values - usual) < _SAME_DENSITY
-    return couch
 
 
 def hard_shells(tissue: Array, density: Blocks) -> Array:

@@ -1,4 +1,4 @@
-"""The patient in an MR."""
+"""The patient in an MR, where dim skin must be told from noise and ghosts."""
 
 from dataclasses import dataclass, replace
 
@@ -13,6 +13,7 @@ from synthct.imaging.morphology import dilate, erode, fill_holes, over_squares
 
 _NARROWEST_AIR_MM = 12.0  # Dark gaps thinner than this may be cortical bone.
 _SMALLEST_PART_MM3 = 1000.0
+_SMALLEST_SCALP_MM3 = 20_000.0
 _THINNEST_PART_MM = 12.0  # The rods of a stereotactic frame are thinner.
 _LONGEST_APPENDAGE_MM = 24.0
 _CLEAR_OF_SKIN_MM = 12.0
@@ -48,7 +49,7 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     if blocks.spacing_mm[1] < _SMOOTH_ENOUGH_MM:
         neighbours = over_squares(np.add, np.ones(signal.shape[1:], np.float32))
         signal = over_squares(np.add, signal) / neighbours
-    overall = _mr_threshold(pixels, signal, blocks.factors)
+    overall = _overall_threshold(pixels, signal, blocks.factors)
     air = _air(signal, overall, blocks)
     blocks = replace(blocks, seen=air.seen)
     lowest, highest = np.where(air.seen, signal, np.inf), signal
@@ -62,7 +63,9 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     sharp = signal > 2 * (lowest + np.maximum(air.high / 2, _DIMMEST_SHARE * around.max()))
     tissue = (signal > skin_level) & (bright | sharp)
     radius = blocks.radius(_THINNEST_PART_MM)
-    tissue = Regions(tissue).touching(erode(tissue & (signal > overall), radius))
+    parts = Regions(tissue)
+    scalp = parts.sizes() * blocks.spacing_mm.prod() > _SMALLEST_SCALP_MM3  # Thin, but wide.
+    tissue = parts.mask(scalp | (parts.count(erode(tissue & (signal > overall), radius)) > 0))
 
     body = with_cavities(tissue, blocks, narrowest_air_mm=_NARROWEST_AIR_MM)
     skin_level += floor
@@ -74,7 +77,7 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
 
 def _without_rods(body: Array, bright: Array, certain: Array, blocks: Blocks) -> Array:
     """Keep the bulky parts, with what is bright and stands on them, such as the nose and ears."""
-    radius, slices = blocks.radius(_THINNEST_PART_MM), blocks.steps(_EDGE_MM / 2, axis=0)
+    radius, slices = blocks.radius(_THINNEST_PART_MM), blocks.steps(_EDGE_MM, axis=0)
     core = erode(body | ~blocks.seen, radius)
     parts = Regions(body & ~beside_in_z(~core, slices))
     sizes_mm3 = parts.sizes() * blocks.spacing_mm.prod()
@@ -133,7 +136,7 @@ def _air(signal: Array, overall: float, blocks: Blocks) -> _Air:
     return _Air(usual, high, least_tissue, seen)
 
 
-def _mr_threshold(values: Array, blocks: Array, factors: Array) -> float:
+def _overall_threshold(values: Array, blocks: Array, factors: Array) -> float:
     """Return the valley after the background's peak, so that dim tissue stays above it."""
     every = slice(None, None, 1 + len(blocks) // 16)
     floor = min(float(blocks[every].min()), 0.0)

@@ -66,6 +66,13 @@ def between(mask: Array, *, axis: int, most: int | None = None) -> Array:
     return result
 
 
+def convex_hulls(mask: Array) -> Array:
+    """Return the convex hull of `mask` in each slice."""
+    result = np.zeros(mask.shape, bool)
+    _paint_hulls(*_runs(_lines(mask)), result.view(np.uint8))
+    return result
+
+
 def longest_runs(mask: Array, *, axis: int) -> Array:
     """Return the longest unbroken stretch of each row (`axis` 2) or column (1) of each slice."""
     if axis == 1:
@@ -201,6 +208,39 @@ def _bridge_rows(planes: Array, most: int, step: int) -> None:
             for at in range(width):
                 filled = byte(line[at] == 0) | (carried[at] & byte(line[at] <= limit))
                 carried[at] = line[at] = filled
+
+
+@compiled()
+def _paint_hulls(runs: Array, first_run: Array, planes: Array) -> None:
+    """Each side of a hull is the envelope of the rows' ends on that side (Andrew's chain)."""
+    rows = planes.shape[1]
+    corner_rows, corner_ends = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    reach = np.empty((2, rows), np.int64)
+    for index in range(len(planes)):
+        reach[:] = 0
+        for side in range(2):
+            count = 0
+            for row in range(rows):
+                first, stop = first_run[index * rows + row], first_run[index * rows + row + 1]
+                if first == stop:
+                    continue
+                end = runs[stop - 1, 2] if side else -runs[first, 1]
+                while count > 1:
+                    top, left = corner_rows[count - 2], corner_ends[count - 2]
+                    down, out = corner_rows[count - 1] - top, corner_ends[count - 1] - left
+                    if out * (row - top) > (end - left) * down:
+                        break
+                    count -= 1
+                corner_rows[count], corner_ends[count] = row, end
+                reach[side, row] = end
+                count += 1
+            for at in range(count - 1):
+                top, left = corner_rows[at], corner_ends[at]
+                down, out = corner_rows[at + 1] - top, corner_ends[at + 1] - left
+                for step in range(down):
+                    reach[side, top + step] = left + out * step // down
+        for row in range(rows):
+            planes[index, row, -reach[0, row] : reach[1, row]] = 1
 
 
 @compiled()

@@ -4,31 +4,47 @@ Equipment is as dense as tissue, so shape tells them apart. A patient is bulky, 
 cavities and a few small thin parts. Equipment is thin, and either wide or apart from the patient.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from synthct.core.grid import bounding_box
+from synthct.core.hounsfield import AIR_HU
 from synthct.core.volume import Array
 from synthct.imaging.body.blocks import Blocks, beside_in_z
 from synthct.imaging.body.cavities import with_cavities
-from synthct.imaging.body.cbct import near_vessels
-from synthct.imaging.body.equipment import couch_on_skin, hard_shells, plates, rails, without_loose_parts
+from synthct.imaging.body.cbct import air_and_tissue, near_vessels
+from synthct.imaging.body.equipment import hard_shells, plates, rails, without_loose_parts
 from synthct.imaging.body.regions import Regions
 from synthct.imaging.morphology import dilate, erode
 
 # Densities are relative to water's.
-SKIN_DENSITY = 0.45
+_SKIN_DENSITY = 0.45
 _FLESH_DENSITY = 0.7  # The seam between skin and couch is lighter, and so are foam boards.
 _LUNG_DENSITY = 0.08
+_FAT_DENSITY, _MUSCLE_DENSITY = 0.8, 1.05
 _THINNEST_WALL_MM = 5.0  # Thermoplastic masks and the shells of couches are thinner.
 _THINNEST_BULK_MM = 14.0
 _SHORTEST_BULK_MM = 10.0
 _LARGEST_APPENDAGE_MM = 120.0
-_THIN_SPOT_MM = 16.0
+_THIN_SPOT_MM = 16.0  # A wall may be thinner over this length, as between two ribs.
 _MARGIN_MM = 40.0
 
 
-def patient(density: Blocks, *, calibrated: bool) -> Array:
-    """Return the patient's blocks. Only a `calibrated` image tells lung from air by value."""
+def patient(blocks: Blocks, *, calibrated: bool) -> tuple[Array, Array | float]:
+    """Return the patient's blocks, and the value above which a pixel at the edge is skin.
+
+    Args:
+        calibrated: Whether the values are HU. Only then do they tell lung from air.
+    """
+    air, tissue = (AIR_HU, 0.0) if calibrated else air_and_tissue(blocks)
+    density = blocks.values - air
+    density /= np.maximum(tissue - air, 1e-12, dtype=np.float32)
+    body = _in_densities(replace(blocks, values=density), calibrated=calibrated)
+    return body, air + _SKIN_DENSITY * (tissue - air)
+
+
+def _in_densities(density: Blocks, *, calibrated: bool) -> Array:
     body = np.zeros(density.values.shape, bool)
     walls = density.thicker_than(
         _THINNEST_WALL_MM, (density.values > _FLESH_DENSITY) & density.seen
@@ -54,7 +70,7 @@ def patient(density: Blocks, *, calibrated: bool) -> Array:
 def _grown_from(core: Array, walls: Array, density: Blocks, *, calibrated: bool) -> Array:
     """Add to the core its cavities and their walls, the skin, and small thin parts."""
     lung_like = density.values > _LUNG_DENSITY if calibrated else near_vessels(density)
-    solid = (density.values > SKIN_DENSITY) & density.seen
+    solid = (density.values > _SKIN_DENSITY) & density.seen
     flesh = solid & (density.values > _FLESH_DENSITY)
     filled = _filled(core, walls, flesh, density, lung_like)
     boards = plates(filled, core, solid, density)
@@ -66,10 +82,10 @@ def _grown_from(core: Array, walls: Array, density: Blocks, *, calibrated: bool)
     tissue = dilate(_around_core(thick, filled, density), within=solid) & solid
     broad = density.thicker_than(_THINNEST_WALL_MM, solid)
     tissue |= beside_in_z(tissue) & broad & ~flesh  # Slices that only graze the skin.
-    couch = couch_on_skin(tissue, solid, density)
-    tissue &= ~couch
+    cut_off = density.near_edge(max(density.steps(_THINNEST_BULK_MM / 2), 1))
+    cut_off &= solid & (density.values > _FAT_DENSITY) & (density.values < _MUSCLE_DENSITY)
     for thin in (walls, solid):
-        tissue |= _appendages(thin, tissue, flesh | broad, density) & ~couch
+        tissue |= _appendages(thin, tissue, flesh | broad, cut_off, density)
     tissue &= ~hard_shells(tissue, density) | thick
     return with_cavities(tissue, density, lung_like=lung_like)
 
@@ -100,15 +116,17 @@ def _filled(core: Array, walls: Array, flesh: Array, blocks: Blocks, lung_like: 
     return np.asarray((mended & walls) | dilate(hollows, 3, within=mended))
 
 
-def _appendages(thin: Array, tissue: Array, firm: Array, density: Blocks) -> Array:
-    """Return the thin parts that stand on the tissue and are small, such as the nose and ears."""
+def _appendages(thin: Array, tissue: Array, firm: Array, cut_off: Array, blocks: Blocks) -> Array:
+    """Return the thin parts that stand on the tissue and are small, such as the nose and ears.
+
+    Args:
+        firm: What is too dense or too thick for cloth.
+        cut_off: Soft tissue at the image's edge. A sliver of a limb there may be of any length.
+    """
     near = dilate(tissue)
     parts = Regions(thin & ~near)
-    small = (parts.extents() * density.spacing_mm).max(axis=1) < _LARGEST_APPENDAGE_MM
-    attached = parts.count(beside_in_z(dilate(near & thin))) > 0
-    inner = erode(density.seen, density.steps(_THINNEST_BULK_MM / 2))
-    depth = density.steps(_THINNEST_BULK_MM / 2)
-    inner[:, :depth] = inner[:, -depth:] = inner[..., :depth] = inner[..., -depth:] = False
-    cut_off = parts.count(~inner & ((density.values > 0.8) & (density.values < 1.05))) > 0.3 * parts.sizes()
-    cloth = parts.count(firm) < 0.3 * parts.sizes()
-    return dilate(parts.mask((small | cut_off) & attached & ~cloth), 2, within=thin)
+    sizes = parts.sizes()
+    small = (parts.extents() * blocks.spacing_mm).max(axis=1) < _LARGEST_APPENDAGE_MM
+    chosen = (small | (parts.count(cut_off) > 0.3 * sizes)) & (parts.count(firm) > 0.3 * sizes)
+    chosen &= parts.count(beside_in_z(dilate(near & thin))) > 0
+    return dilate(parts.mask(chosen), 2, within=thin)
