@@ -86,6 +86,37 @@ def test_a_slab_of_lung_stays_and_the_couch_goes():
     assert density[density > 0.01].sum() == pytest.approx(20 * 40 * (24 + 12 * 0.3), rel=0.01)
 
 
+def test_an_external_completes_the_outline_of_its_own_ct_only():
+    voxels = CT.array.copy()
+    voxels[2:-2, 2:8, 2:-2] = -700  # A phantom's top layer of cork, which has no skin.
+    ct = read_ct(CT.with_array(voxels), name="CT")
+    external = Structure("External", CT.with_array(voxels > -1000))
+    elsewhere = Volume(external.region.array, CT.grid.moved(np.eye(4), frame_uid="1.2.99"))
+
+    def volume(scan, *structures):
+        return matter_of(scan, load_density_curve(), QUICK, structures).body.array.sum()
+
+    assert volume(ct) == 26 * 20 * 26
+    assert volume(ct, external) == 26**3
+    assert volume(ct, replace(external, region=elsewhere)) == volume(ct)
+    assert volume(
+        replace(ct, acquisition=Acquisition("CT", is_synthetic=True)), external
+    ) == volume(ct)
+    result = check(ct, CT, structures={**PTV, "External": external.region})
+    assert any("The External holds" in note for note in result.notes)
+
+
+@pytest.mark.slow
+def test_a_thin_chest_wall_and_its_lung_get_their_dose(public_data):
+    folder = public_data("faults") / "thin-chest-wall"
+    dose = synthct.dose.calculate(folder / "CT", folder / "RP.dcm").dose.volume
+    in_wall, at_isocentre = (
+        dose.array[tuple(dose.grid.indices(np.array([90, y, 0])).round().astype(int))]
+        for y in (-82, -40)
+    )
+    assert (in_wall, at_isocentre) == pytest.approx((0.96, 0.89), abs=0.04)
+
+
 def test_an_arc_is_centred_on_its_structure_and_scaled_to_the_prescription():
     target = {"PTV": ball(CT, 12, (16, -8, 12))}
     result = check(CT, CT, arc="ptv", structures=target, prescription=60, machine="mr-linac-0.35t")

@@ -253,3 +253,11 @@ def test_a_cohort_and_its_scts_in_the_wrong_order_are_named(cli, cohort, tmp_pat
         assert (done.status, "Swap" in done.err) == (2, True)
     with pytest.raises(InputError, match="Swap"):
         synthct.dose.check(scts, cohort)
+
+
+@pytest.mark.slow
+def test_the_lung_behind_a_thin_chest_wall_is_scored(public_data):
+    ct = read_volume(public_data("faults") / "thin-chest-wall" / "CT")
+    lung = (ct.array > -900) & (ct.array < -500)
+    scores = synthct.evaluate(ct.with_array(np.where(lung, 0, ct.array)), ct)
+    assert scores.mae == pytest.approx(346, abs=3)

@@ -93,8 +93,9 @@ def calculate(
     read = with_frame_of(read_plan(plan), contours)
     scan = read_ct(ct, name="the CT")
     treatment = place_plan(read, scan, machine=machine, links=links, isocentre_mm=isocentre_mm)
-    overriding = contours.structures if contours else ()
-    patient = on_dose_grid([matter_of(scan, curve, settings)], overriding, settings, links=links)
+    listed = contours.structures if contours else ()
+    matter = matter_of(scan, curve, settings, listed)
+    patient = on_dose_grid([matter], listed, settings, links=links)
     (volume,), calculation = deliver(treatment, patient, settings, progress=progress)
     dose = as_dose(volume, scan, treatment, name=f"the dose on {scan.name}")
     notes = [*scan.notes, *treatment.notes, *patient.notes]

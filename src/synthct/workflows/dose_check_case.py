@@ -97,7 +97,8 @@ def check_case(
     synthetic = read_ct(sct, name="the sCT")
     reference = synthetic if ct is None else read_ct(ct, name="the CT")
     treatment = _treatment(plan, reference, contours, links, options)
-    labels, scans, images = _images(None if ct is None else reference, synthetic, links, options)
+    real = None if ct is None else reference
+    labels, scans, images = _images(real, synthetic, contours, links, options)
     patient = on_dose_grid(images, contours.structures, settings, links=links)
     region = _target_mask(targets, patient, links) if targets else None
     dose_validity.require_covered(patient.covered, region, name=synthetic.name)
@@ -187,7 +188,11 @@ def _structures(
 
 
 def _images(
-    ct: Scan | None, sct: Scan, links: FrameLinks | None, options: CheckOptions
+    ct: Scan | None,
+    sct: Scan,
+    contours: StructureSet,
+    links: FrameLinks | None,
+    options: CheckOptions,
 ) -> tuple[tuple[str, str], list[Scan], list[Matter]]:
     """Return the labels, the scans and the two images' matter, in the reference's frame."""
     curve, settings = options.curve, options.settings
@@ -200,7 +205,8 @@ def _images(
     placed = replace(Scan.of(Volume(sct.volume.array, grid)), name=sct.name, identity=sct.identity)
     registered = links and sct.grid.frame_uid != ct.grid.frame_uid
     labels = ("planned", "today") if registered else ("CT", "sCT")
-    return labels, [ct, placed], [matter_of(scan, curve, settings) for scan in (ct, placed)]
+    planned = matter_of(ct, curve, settings, contours.structures)
+    return labels, [ct, placed], [planned, matter_of(placed, curve, settings)]
 
 
 def _target_mask(targets: Sequence[Structure], patient: Patient, links: FrameLinks | None) -> Array:

@@ -22,6 +22,7 @@ from synthct.dosimetry.density import (
     mass_density,
 )
 from synthct.imaging.body import body_mask
+from synthct.imaging.body.external import check_outline, find_external
 from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.images import ImageSource, read_scan
 from synthct.rasterise import coverage, rasterise
@@ -94,19 +95,30 @@ def read_ct(source: ImageSource, *, name: str) -> Scan:
     return scan
 
 
-def matter_of(scan: Scan, curve: DensityCurve, settings: DoseSettings) -> Matter:
-    """Convert a CT, leaving out the couch and whatever else lies outside the body."""
+def matter_of(
+    scan: Scan, curve: DensityCurve, settings: DoseSettings, structures: Sequence[Structure] = ()
+) -> Matter:
+    """Convert a CT, leaving out the couch and whatever else lies outside the body.
+
+    An External among `structures` completes the outline, if it was drawn on this CT.
+    """
     density = scan.volume.with_array(curve.density(scan.volume.array))
     if settings.whole_image:
         return Matter(density, density.with_array(np.ones(scan.grid.shape, bool)), scan.grid)
     solid = density.array >= GAS_BELOW_DENSITY
     body = density.with_array(_with_layers(body_mask(scan, modality="CT").array, solid))
+    notes: tuple[str, ...] = ()
+    external = find_external(structures)
+    if external and _drawn_on(external, scan):
+        checked = check_outline(body, rasterise(external, scan.grid), ct=scan.volume)
+        body, notes = checked.body, checked.notes
     mass = density.array.sum(where=solid, dtype=float)
     outside = 1 - density.array.sum(where=solid & body.array, dtype=float) / mass
     note = f"{outside:.0%} of the mass in {scan.name} lies outside the body and counts as air."
     density.array[~body.array] = AIR_DENSITY
     box = bounding_box(body.array, margin=(1, 1, 1))
-    notes = (note,) if outside > _NOTABLE_SHARE_OUTSIDE else ()
+    if outside > _NOTABLE_SHARE_OUTSIDE:
+        notes += (note,)
     return Matter(density.crop(box), body.crop(box), scan.grid, notes)
 
 
@@ -146,6 +158,12 @@ def on_dose_grid(
     box = bounding_box(body | (densities[0] >= GAS_BELOW_DENSITY), margin=(2, 2, 2))
     cropped = [Volume(density, grid).crop(box) for density in densities]
     return Patient(cropped, body[box], covered[box], overridden[box], notes)
+
+
+def _drawn_on(structure: Structure, scan: Scan) -> bool:
+    """An sCT, or a scan in another frame, shows the patient on another day."""
+    frames = {structure.frame_uid, scan.grid.frame_uid} - {None}
+    return len(frames) < 2 and not scan.acquisition.is_synthetic
 
 
 def _with_layers(body: Array, solid: Array) -> Array:
