@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,7 +35,7 @@ def test_components_are_scipys(mask, per_slice):
 def test_gaps_are_filled_up_to_a_length(mask, axis, most):
     def filled(line):
         result, at = line.copy(), np.flatnonzero(line)
-        for start, stop in zip(at[:-1], at[1:], strict=True):
+        for start, stop in pairwise(at):
             result[start:stop] |= most is None or stop - start - 1 <= most
         return result
 
