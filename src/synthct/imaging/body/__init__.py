@@ -45,7 +45,9 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
             f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."
         )
     result = np.zeros(image.grid.shape, bool)
-    result[box] = blocks.to_pixels(body, part.array, skin_level)
+    # An MR is judged smoothed, so its skin is refined even where a block is one pixel.
+    is_fine = modality != "MR" and blocks.factors.prod() == 1
+    result[box] = body if is_fine else blocks.to_pixels(body, part.array, skin_level)
     if measured is not None:
         result[box] &= measured
     return on_axes_of(image.with_array(result), scan.grid)

@@ -105,8 +105,6 @@ class Blocks:
             # Specks and sheets beside the skin go, but the rim of an ear stays.
             inside[:] = erode(dilate(dilate(erode(inside)) | sure))
 
-        if self.factors.prod() == 1:
-            return body
         thread_map(refine, cached_slabs(pixels))
         return result
 

@@ -46,7 +46,7 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     """Return the patient's blocks, and the signal above which a pixel at the edge is skin."""
     floor = min(float(blocks.values.min()), 0.0)
     signal = blocks.values - floor
-    if blocks.spacing_mm[1] < _SMOOTH_ENOUGH_MM:
+    if blocks.factors.prod() < 4 or blocks.spacing_mm[1] < _SMOOTH_ENOUGH_MM:
         neighbours = over_squares(np.add, np.ones(signal.shape[1:], np.float32))
         signal = over_squares(np.add, signal) / neighbours
     overall = _overall_threshold(pixels, signal, blocks.factors)
@@ -62,17 +62,16 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     bright = signal > np.clip(_GHOST_SHARE * around, overall / 2, 3 * overall)
     sharp = signal > 2 * (lowest + np.maximum(air.high / 2, _DIMMEST_SHARE * around.max()))
     tissue = (signal > skin_level) & (bright | sharp)
+    tissue &= (signal > overall) | (highest < 3 * overall)  # Not the blurred foot of bright skin.
     radius = blocks.radius(_THINNEST_PART_MM)
     parts = Regions(tissue)
     scalp = parts.sizes() * blocks.spacing_mm.prod() > _SMALLEST_SCALP_MM3  # Thin, but wide.
     tissue = parts.mask(scalp | (parts.count(erode(tissue & (signal > overall), radius)) > 0))
 
     body = with_cavities(tissue, blocks, narrowest_air_mm=_NARROWEST_AIR_MM)
-    skin_level += floor
-    body = erode(body) | (body & (blocks.values > skin_level))
     body = _without_rods(body, bright, signal > 3 * overall, blocks)
     _extend_into_dim_ends(body, signal, air, blocks)
-    return body, skin_level
+    return body, skin_level + floor
 
 
 def _without_rods(body: Array, bright: Array, certain: Array, blocks: Blocks) -> Array:
