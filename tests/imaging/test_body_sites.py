@@ -177,6 +177,13 @@ def test_ghosts_and_the_rods_of_a_frame_are_not_body():
     assert_found_in_mr(scene)
 
 
+def test_a_frames_tube_close_to_the_skin_is_not_body():
+    scene = mr_head(120, noise=1)
+    scene.add((abs(scene.x - 84) < 2) & (abs(scene.y) < 60) & (abs(scene.z) < 4), 150, body=False)
+    scene.values += 6 * scene.oval(8, 10, x=80) * ~scene.body
+    assert_found_in_mr(scene)
+
+
 def checked(scene, ours, external):
     volumes = (Volume(array, scene.grid) for array in (ours, external))
     return check_outline(*volumes, ct=Volume(scene.values, scene.grid))

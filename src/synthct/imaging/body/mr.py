@@ -17,6 +17,7 @@ _SMALLEST_SCALP_MM3 = 20_000.0
 _THINNEST_PART_MM = 12.0  # The rods of a stereotactic frame are thinner.
 _LONGEST_APPENDAGE_MM = 24.0
 _CLEAR_OF_SKIN_MM = 12.0
+_SHORTEST_TUBE_MM = 80.0
 _EDGE_MM = 4.0
 _SMOOTH_ENOUGH_MM = 2.7
 _DIM_END_MM = 16.0
@@ -63,6 +64,7 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     sharp = signal > 2 * (lowest + np.maximum(air.high / 2, _DIMMEST_SHARE * around.max()))
     tissue = (signal > skin_level) & (bright | sharp)
     tissue &= (signal > overall) | (highest < 3 * overall)  # Not the blurred foot of bright skin.
+    tissue &= ~_frame(blocks.values - floor > 3 * overall, signal > 2 * overall, blocks)
     radius = blocks.radius(_THINNEST_PART_MM)
     parts = Regions(tissue)
     scalp = parts.sizes() * blocks.spacing_mm.prod() > _SMALLEST_SCALP_MM3  # Thin, but wide.
@@ -72,6 +74,24 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     body = _without_rods(body, bright, signal > 3 * overall, blocks)
     _extend_into_dim_ends(body, signal, air, blocks)
     return body, skin_level + floor
+
+
+def _frame(certain: Array, lit: Array, blocks: Blocks) -> Array:
+    """Return the tubes of a stereotactic frame, which may pass close by an ear.
+
+    They are long, lie in one plane, and have air on both sides, unlike a patch of bright skin.
+    """
+    parts = Regions(certain)
+    extents_mm = parts.extents() * blocks.spacing_mm
+    flat = extents_mm[:, 1:].min(axis=1) < _THINNEST_PART_MM
+    flat &= extents_mm.max(axis=1) > _SHORTEST_TUBE_MM
+    tubes = parts.mask(flat)
+    if not flat.any():
+        return tubes
+    tubes = dilate(beside_in_z(tubes), 2)
+    around = dilate(tubes, 2)
+    parts, ring = Regions(around), around & ~tubes
+    return np.asarray(tubes & parts.mask(parts.count(ring & lit) < 0.2 * parts.count(ring)))
 
 
 def _without_rods(body: Array, bright: Array, certain: Array, blocks: Blocks) -> Array:
