@@ -65,6 +65,8 @@ def local_correlation(fixed: Array, indices: Array, *, signed: bool = True) -> S
     def measure(moving: Array) -> tuple[float, Array]:
         mean, square, covariance = block_sums(blocks, centred, moving, count) / sizes
         variance = square - mean**2 + floor
+        # Without the floor here too, squeezing edges into a block would beat a perfect match.
+        covariance += floor * signed
         scale = 1 / np.sqrt((fixed_variance + floor) * variance)
         correlation = scale * covariance
         worth = correlation if signed else correlation**2
