@@ -51,6 +51,12 @@ def test_bone_and_what_lies_outside_the_body_are_not_the_patients_metal():
 
 def test_the_shadow_joins_two_pieces_and_leaves_the_rest():
     metal = ball((-80, 0, 0), 10) | ball((80, 0, 0), 10)
-    hidden = shadow(Volume(metal, GRID), margin_mm=10).array
+    hidden = shadow(Volume(metal, GRID), modality="CBCT").array
     assert hidden[ball((0, 0, 0), 10)].all()
     assert not hidden[ball((0, 60, 0), 15) | ball((0, 0, 30), 8)].any()
+
+
+@pytest.mark.parametrize("modality", ["MR", "CBCT"])
+def test_markers_on_opposite_sides_hide_nothing_between_them(modality):
+    metal = ball((-121, 1, 1), 2) | ball((121, 1, 1), 2)
+    assert not shadow(Volume(metal, GRID), modality=modality).array[ball((0, 0, 0), 100)].any()

@@ -8,9 +8,10 @@ from scipy import ndimage
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
 from synthct.core.grid import transform_points
+from synthct.core.provenance import Provenance
 from synthct.core.scan import Identity, Scan
 from synthct.core.structures import StructureSet
-from synthct.core.verdict import overall
+from synthct.core.verdict import overall, reasons
 from synthct.core.volume import Volume
 from synthct.imaging.cbct_simulation import simulate_cbct
 from synthct.imaging.phantom import pelvis_phantom
@@ -100,7 +101,17 @@ def test_an_inverted_reg_or_a_falsely_shared_frame_is_flagged(actual, linked, st
     links = FrameLinks({"2.25.9": np.eye(4), GRID.frame_uid: np.linalg.inv(actual)})
     ct = relocated(GASSY.ct, actual, "2.25.9" if linked else GRID.frame_uid)
     result = adapt(GASSY.cbct, ct, links=links if linked else None, frame="planning")
-    assert {c.name: c.status for c in result.checks}["stored registration"] == status
+    statuses = {c.name: c.status for c in result.checks}
+    assert statuses["stored registration" if linked else "set-up"] == status
+    assert linked or "registration" not in " ".join(reasons(result.checks))
+
+
+@pytest.mark.parametrize("frame_uid", [None, "2.25.9"])
+def test_aligned_scans_need_no_registration_for_the_planning_frame(frame_uid):
+    cbct, ct = (relocated(image, np.eye(4), frame_uid) for image in (GASSY.cbct, GASSY.ct))
+    result = adapt(cbct, ct, frame="planning")
+    assert overall(result.checks) == "pass"
+    assert marker_mm(result.sct) == pytest.approx(marker_mm(ct), abs=2)
 
 
 def test_targets_keep_their_shape_and_organs_follow_the_anatomy():
@@ -129,6 +140,25 @@ def test_targets_keep_their_shape_and_organs_follow_the_anatomy():
 def test_a_cbct_given_as_the_planning_ct_asks_for_review():
     checks = {check.name: check.status for check in adapt(GASSY.ct, GASSY.cbct).checks}
     assert checks["planning CT"] == "review"
+
+
+@pytest.mark.parametrize(
+    ("ct", "finding"),
+    [
+        (Scan.of(GASSY.cbct), "very voxels"),
+        (Scan.of(FILLED.cbct.with_array(0.85 * FILLED.cbct.array - 150)), "darker than fat"),
+        (replace(Scan.of(GASSY.ct), provenance=Provenance("planning-ct", "pass")), "synthetic"),
+    ],
+)
+def test_a_planning_ct_that_is_no_real_ct_asks_for_review(ct, finding):
+    result = adapt_planning_ct(Scan.of(GASSY.cbct), Planning(ct), modality="CBCT")
+    assert finding in " ".join(reasons(result.checks))
+
+
+def test_a_failed_sct_is_refused_as_the_planning_ct():
+    ct = replace(Scan.of(GASSY.ct), provenance=Provenance("planning-ct", "fail"))
+    with pytest.raises(InputError, match="failed its checks"):
+        adapt_planning_ct(Scan.of(GASSY.cbct), Planning(ct), modality="CBCT")
 
 
 @pytest.mark.parametrize("couch", [False, True])

@@ -12,13 +12,20 @@ from synthct.core.volume import Volume
 from synthct.imaging.registration.checks import deformation_checks, registration_checks
 from synthct.imaging.registration.pyramid import Level, Subject
 from synthct.resample import Warp
-from synthct.synthesis.planning_ct.checks import change_check, coverage_check, set_up_check
+from synthct.synthesis.planning_ct.checks import set_up_check
+from synthct.synthesis.planning_ct.merging import Merged, Origin
+from synthct.synthesis.planning_ct.result_checks import (
+    change_check,
+    coverage_check,
+    unconfirmed_check,
+)
 from synthct.synthesis.planning_ct.views import Views
 
 GRID = Grid.from_axes((100, 12, 12), spacing_mm=(1, 1, 1))
 ALL = np.ones(GRID.shape, bool)
 WATER = np.zeros(GRID.shape, np.float32)
-VIEWS = Views(GRID, WATER, ALL, ALL, ALL, WATER, ALL, ALL)
+VIEWS = Views(GRID, WATER, ALL, ALL, ALL, ~ALL, WATER, ALL, ALL)
+MERGED = Merged(WATER, ALL, ALL * Origin.PLANNING_CT, VIEWS, np.s_[:, :, :])
 
 
 def first(slices):
@@ -48,16 +55,26 @@ def deformed(*, stretch=1.0, shift_mm=0.0):
 
 
 def stored(apart_mm):
-    return set_up_check(rigid_matrix((0, apart_mm, 0)), np.eye(4), Volume(ALL, GRID))
+    return set_up_check(rigid_matrix((0, apart_mm, 0)), np.eye(4), Volume(ALL, GRID), stored=True)
 
 
 def coverage(length_mm):
-    measured = ALL & (np.arange(12) < 8)
-    return coverage_check(replace(VIEWS, measured=measured, prior_known=~first(length_mm)))
+    views = replace(VIEWS, prior_known=~first(length_mm))
+    return coverage_check(replace(MERGED, views=views), by_model=True)
+
+
+def guessed(length_mm):
+    views = replace(VIEWS, prior_known=~first(length_mm), prior_body=~first(length_mm))
+    origins = np.where(first(length_mm), Origin.GUESS, Origin.PLANNING_CT)
+    return coverage_check(replace(MERGED, views=views, origins=origins), by_model=False)
+
+
+def unconfirmed(length_mm):
+    return unconfirmed_check(replace(MERGED, unconfirmed=first(length_mm)), "CBCT")[0]
 
 
 def changed(share):
-    return change_check(VIEWS, -1000.0 * first(round(100 * share)), ALL)
+    return change_check(replace(MERGED, hu=-1000.0 * first(round(100 * share))))
 
 
 @pytest.mark.parametrize(
@@ -70,6 +87,8 @@ def changed(share):
         (lambda mm: deformed(shift_mm=mm)[2], (30, 30.1, 45, 45.1)),
         (stored, (9.99, 10.01, 29.99, 30.01)),
         (coverage, (10, 11)),
+        (guessed, (6, 13)),  # 1 cm3 is 6.9 slices, and the first 6 mm do not count.
+        (unconfirmed, (34, 35)),  # 5 cm3 is 34.7 slices.
         (changed, (0.08, 0.09)),
     ],
 )

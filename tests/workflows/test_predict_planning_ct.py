@@ -9,7 +9,7 @@ from phantom_scans import marker_mm, relocated, rigid_matrix
 
 import synthct
 from synthct.core.grid import transform_points
-from synthct.core.provenance import Provenance
+from synthct.core.provenance import REGISTERED, Provenance
 from synthct.core.scan import Scan
 from synthct.core.structures import StructureSet
 from synthct.imaging.phantom import pelvis_phantom
@@ -29,7 +29,7 @@ PLANNED = relocated(PHANTOM.ct, TO_PLAN, "2.25.9")
 
 def as_dicom(volume, folder, patient_id="A"):
     source = with_patient(Scan.of(volume), patient_id=patient_id, patient_position="HFS")
-    provenance = Provenance("phantom", "pass")
+    provenance = Provenance(REGISTERED, "pass")
     write_ct_series(volume, folder, source=source, provenance=provenance, overwrite=False)
     return read_scan(folder)
 
@@ -144,6 +144,30 @@ def test_no_output_replaces_the_structures_or_the_registration_given(cli, patien
         ("--registration", reg, "--export-registration", tmp_path / "fields"),
     ):
         assert "the input itself" in cli(*command, "-o", tmp_path / "sct.mha", *options).err
+
+
+@pytest.mark.parametrize("name", ["sct", "sct.nii.gz", "sct.mha", "sct.nrrd"])
+def test_metal_keeps_its_hu_in_every_format_and_is_named(cli, tmp_path, name):
+    hip = PHANTOM.structures["FemoralHead_L"].array
+    as_dicom(PHANTOM.cbct.with_array(np.where(hip, 3000, PHANTOM.cbct.array)), tmp_path / "CBCT")
+    as_dicom(PLANNED.with_array(np.where(hip, 9000, PLANNED.array)), tmp_path / "CT")
+    inputs = tmp_path / "CBCT", "--planning-ct", tmp_path / "CT"
+    done = cli("predict", *inputs, "-o", tmp_path / name, "--json")
+    assert done.json["verdict"] == "review"
+    assert "metal implant" in done.json["reasons"][0]
+    assert read_volume(tmp_path / name).array.max() == 9000
+
+
+def test_origins_lie_on_the_scts_voxels_and_are_in_the_report(cli, tmp_path):
+    write_image(PHANTOM.t1, tmp_path / "mr.mha", overwrite=False)
+    write_image(PLANNED.crop(np.s_[8:, :, :]), tmp_path / "ct.mha", overwrite=False)
+    inputs = tmp_path / "mr.mha", "--planning-ct", tmp_path / "ct.mha"
+    cli("predict", *inputs, "-o", tmp_path / "sct.mha", "--origins", tmp_path / "origins.nii.gz")
+    sct, origins = (read_volume(tmp_path / name) for name in ("sct.mha", "origins.nii.gz"))
+    assert origins.grid.matches(sct.grid)
+    assert set(sct.array[origins.array == 3]) == {0}
+    assert set(sct.array[origins.array == 0]) == {-1000}
+    assert "Guessed" in (tmp_path / "sct.mha.report.html").read_text(encoding="utf-8")
 
 
 def test_options_without_a_planning_ct_are_refused(cli, patient, tmp_path):

@@ -38,6 +38,7 @@ def predict(
     structures: Path | None = None,
     couch: bool = False,
     export_registration: Path | None = None,
+    origins: Path | None = None,
     uncertainty: Path | None = None,
     modality: Literal["MR", "CBCT"] | None = None,
     mask: Path | None = None,
@@ -72,6 +73,8 @@ def predict(
         structures: The planning CT's, to carry onto the sCT.
         couch: Keep the planning CT's couch.
         export_registration: A folder for the deformation field and the rigid REG.
+        origins: An image file that says where each voxel came from: 1 the planning CT, 2 today's
+            scan, 3 a guess, and 0 outside the patient.
         uncertainty: An image file for half the width of each voxel's 90% interval, in HU.
         modality: That of the scan, where neither its header nor a model says.
         mask: Air is written outside it. By default the case's mask, or the scan's own body.
@@ -102,6 +105,7 @@ def predict(
             structures=structures,
             couch=couch,
             export_registration=export_registration,
+            origins=origins,
             uncertainty=uncertainty,
             modality=modality,
             mask=mask,

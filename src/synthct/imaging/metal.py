@@ -1,6 +1,9 @@
 """Find metal in an image in HU, and say where its artefacts lie."""
 
+import itertools
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +19,9 @@ _TALLEST_DENTAL_WORK_MM = 40.0
 _WIDEST_HEAD_MM = 220.0
 _MOUTH_DEPTH = 0.5  # The teeth lie within this share of the head, from its front.
 _MOST_NAMED = 4
+_LEAST_SHADOW_MM = 5.0
+_SHADOW_PER_RADIUS = {"CBCT": 1.5, "MR": 2.5}
+_BAND_LENGTH_PER_RADIUS = 40.0
 
 
 @dataclass(frozen=True)
@@ -111,25 +117,38 @@ def _is_dental(box: Box, centre: Array, body: Array, spacing_mm: Array) -> bool:
     )
 
 
-def shadow(metal: Volume, *, margin_mm: float) -> Volume:
-    """Return where streaks, dark bands or signal voids hide the anatomy round a mask of metal.
+def shadow(metal: Volume, *, modality: Literal["MR", "CBCT"]) -> Volume:
+    """Return where a mask of metal hides the anatomy. It reaches further from a larger piece.
 
-    In each slice that is all that lies between the pieces, and a margin that grows with them.
+    A CBCT has streaks round each piece and dark bands between them, in the pieces' own slices. An
+    MR has a void all round each.
     """
-    from PIL import Image, ImageDraw
-    from scipy.spatial import ConvexHull
-
     upright = axial(metal)
     result, spacing_mm = np.zeros(upright.grid.shape, bool), upright.grid.spacing_mm
-    corners = np.array([(-0.5, -0.5), (-0.5, 0.5), (0.5, -0.5), (0.5, 0.5)])
     for level in np.flatnonzero(upright.array.any(axis=(1, 2))):
-        pixels = np.argwhere(upright.array[level])
-        points = (pixels[:, None, ::-1] + corners).reshape(-1, 2)
-        hull = Image.new("1", upright.grid.shape[:0:-1])
-        ImageDraw.Draw(hull).polygon(points[ConvexHull(points).vertices].ravel().tolist(), 1)
-        away_mm = ndimage.distance_transform_edt(~np.asarray(hull), spacing_mm[1:])
-        radius_mm = np.sqrt(len(pixels) * spacing_mm[1:].prod() / np.pi)
-        # The cone's slanting rays, and an MR's voids, reach the slices on either side too.
-        reach = int(np.ceil(margin_mm / 2 / spacing_mm[0]))
-        result[max(level - reach, 0) : level + reach + 1] |= away_mm <= margin_mm + radius_mm
+        labels, count = ndimage.label(upright.array[level], np.ones((3, 3)))
+        radii_mm = np.sqrt(np.bincount(labels.ravel())[1:] * spacing_mm[1:].prod() / np.pi)
+        reach_mm = _LEAST_SHADOW_MM + _SHADOW_PER_RADIUS[modality] * radii_mm.max()
+        cores = labels > 0
+        if modality == "CBCT" and count > 1:
+            cores |= _bands(labels, radii_mm, spacing_mm[1:])
+        margin = np.ceil(reach_mm / spacing_mm).astype(int)
+        _, rows, columns = bounding_box(cores[None], margin=margin.tolist())
+        away_mm = ndimage.distance_transform_edt(~cores[rows, columns], spacing_mm[1:])
+        slices = margin[0] if modality == "MR" else math.ceil(_LEAST_SHADOW_MM / spacing_mm[0])
+        result[max(level - slices, 0) : level + slices + 1, rows, columns] |= away_mm <= reach_mm
     return on_axes_of(upright.with_array(result), metal.grid)
+
+
+def _bands(labels: Array, radii_mm: Array, pixel_mm: Array) -> Array:
+    """Draw a band between each two pieces of a slice that are large enough for their distance."""
+    from PIL import Image, ImageDraw
+
+    centres = np.array(ndimage.center_of_mass(labels > 0, labels, range(1, len(radii_mm) + 1)))
+    picture = Image.new("1", labels.shape[::-1])
+    for pair in map(list, itertools.combinations(range(len(centres)), 2)):
+        length_mm = np.linalg.norm(np.diff(centres[pair], axis=0) * pixel_mm)
+        if length_mm < _BAND_LENGTH_PER_RADIUS * (radius_mm := radii_mm[pair].min()):
+            width = math.ceil(2 * radius_mm / pixel_mm.mean())
+            ImageDraw.Draw(picture).line(centres[pair][:, ::-1].ravel().tolist(), 1, width)
+    return np.asarray(picture)

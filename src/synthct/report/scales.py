@@ -84,6 +84,11 @@ def difference_scale(reach: float, unit: str) -> Scale:
     return Scale((-reach, reach), (0, _OVERLAY_STEPS), unit, colours)
 
 
+def share_scale(colour: str) -> Scale:
+    """Return a wash of one `#rrggbb` colour for the share of each voxel that a mask fills."""
+    return Scale((0, 100), (0, _OVERLAY_STEPS), "%", (f"{colour}00", f"{colour}ff"))
+
+
 def dose_scale(most_gy: float) -> Scale:
     """Return a colour wash that fades out in the lowest doses."""
     colours = ("#2030c000", "#2060ffe0", "#00c8e0ff", "#30d040ff", "#f0e820ff", "#ff8c10ff")

@@ -14,6 +14,7 @@ from synthct.core.settings import load_settings
 from synthct.io.cases import is_cohort
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.images import ImageSource
+from synthct.workflows.map_files import MapFiles
 from synthct.workflows.planning_files import PlanningFiles
 from synthct.workflows.predict_job import CohortPrediction, Job, Patient
 from synthct.workflows.predict_scan import Prediction, Predictor
@@ -39,6 +40,7 @@ def predict(
     structures: StructureSource | None = None,
     couch: bool = False,
     export_registration: PathLike | None = None,
+    origins: PathLike | None = None,
     uncertainty: PathLike | None = None,
     modality: Literal["MR", "CBCT"] | None = None,
     mask: ImageSource | None = None,
@@ -70,6 +72,8 @@ def predict(
         structures: The planning CT's, to carry onto the sCT.
         couch: Keep the planning CT's couch.
         export_registration: A folder for the deformation field and the rigid REG.
+        origins: An image file that says where each voxel came from: 1 the planning CT, 2 today's
+            scan, 3 a guess, and 0 outside the patient.
         uncertainty: An image file for half the width of each voxel's 90% interval, in HU.
         modality: That of the scan, where neither its header nor a model says.
         mask: Air is written outside it. By default the case's mask, or else the scan's own body.
@@ -88,8 +92,10 @@ def predict(
     planning = None
     if planning_ct is not None:
         planning = PlanningFiles(planning_ct, registration, structures, frame, couch)
-    elif registration or structures or couch or export_registration or frame != "source":
-        raise InputError("A registration, a frame, structures and a couch need --planning-ct.")
+    elif registration or structures or couch or export_registration or origins or frame != "source":
+        raise InputError(
+            "A registration, a frame, structures, a couch and origins need --planning-ct."
+        )
     if model:
         predictor = Predictor.load(
             model, device=device, precision=precision, settings=settings, mirror=mirror, seed=seed
@@ -119,11 +125,12 @@ def predict(
         progress=progress,
     )
     if series or not (isinstance(source, str | os.PathLike) and is_cohort(Path(source))):
-        return job.single(source, _path(output), series, mask, patient, _path(uncertainty))
-    if mask is not None or patient or export_registration or uncertainty:
+        maps = MapFiles(_path(uncertainty), _path(origins))
+        return job.single(source, _path(output), series, mask, patient, maps)
+    if mask is not None or patient or export_registration or uncertainty or origins:
         raise InputError(
-            "A mask, a patient, an uncertainty file or an exported registration is for one "
-            "scan. List masks with their cases."
+            "A mask, a patient, a map of uncertainty or origins, or an exported registration is "
+            "for one scan. List masks with their cases."
         )
     return job.cohort(Path(source), _path(output))
 

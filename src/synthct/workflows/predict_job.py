@@ -21,11 +21,11 @@ from synthct.io.dicom.equipment import Equipment
 from synthct.io.images import ImageSource, has_image_suffix, read_mask, read_scan
 from synthct.workflows import planning_files
 from synthct.workflows.batch import Failure, batch_exit_status, require_some_result, run_batch
+from synthct.workflows.map_files import MapFiles
 from synthct.workflows.predict_scan import Prediction, Predictor
 from synthct.workflows.reports.prediction import prediction_cohort, prediction_page, prediction_row
 from synthct.workflows.reports.reporter import REPORT_NAME, ReportChoice, Reporter
 from synthct.workflows.sct_output import Destination, files_in_sct_folders, names_of_scts
-from synthct.workflows.uncertainty_file import require_uncertainty_file, write_uncertainty
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Job:
         series: str | None,
         mask: ImageSource | None,
         patient: Patient | None,
-        uncertainty: Path | None,
+        maps: MapFiles,
     ) -> Prediction:
         """Predict a scan or a patient's folder."""
         case = Case("") if series else _patient_folder(source, self.modality)
@@ -97,20 +97,19 @@ class Job:
         written = destination.path if destination else None
         given = source.values() if isinstance(source, Mapping) else [source]
         inputs = [*given, mask, patient and patient.reference, *replace(case, sct=None).files]
-        self._require_free(destination, uncertainty, case=case, inputs=inputs)
+        self._require_free(destination, maps, case=case, inputs=inputs)
         reporter = Reporter.of(
             self.report, written, anonymous=self.anonymous, overwrite=self.overwrite
         )
         with together():
             result = self._one(scan, case, mask, destination, reporter, self.progress)
-            if uncertainty:
-                write_uncertainty(result, uncertainty, force=self.force, overwrite=self.overwrite)
+            maps.write(result, force=self.force, overwrite=self.overwrite)
             return replace(result, report=reporter.write(lambda: prediction_page(result, scan)))
 
     def _require_free(
         self,
         destination: Destination | None,
-        uncertainty: Path | None,
+        maps: MapFiles,
         *,
         case: Case,
         inputs: Sequence[object],
@@ -120,16 +119,14 @@ class Job:
             inputs = [*inputs, planning.ct, planning.structures, planning.registration]
         structures = planning is not None and planning.structures is not None
         outputs = destination.paths(structures=structures) if destination else []
-        outputs += filter(None, (uncertainty, self.exported))
+        outputs += filter(None, (maps.uncertainty, maps.origins, self.exported))
         require_apart(outputs)
         for path in outputs:
             require_no_input_in(path, inputs)
         if self.exported:
             ours = planning_files.REGISTRATION_FILES
             require_free_folder(self.exported, overwrite=self.overwrite, ours=ours)
-        if uncertainty:
-            models = () if planning else self.predictor.models
-            require_uncertainty_file(uncertainty, models=models, overwrite=self.overwrite)
+        maps.require_writable(() if planning else self.predictor.models, overwrite=self.overwrite)
 
     def _one(
         self,

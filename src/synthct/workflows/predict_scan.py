@@ -36,6 +36,8 @@ class Prediction:
         output: Where the sCT was written; None if it was not.
         sct: In HU, on the scan's grid. It is there even if the verdict is `fail`. A cohort's
             results leave it out. With a planning CT it covers the whole body.
+        origins: With a planning CT: 1 where a voxel of the sCT came from that, 2 from the scan, 3
+            from a guess, and 0 outside the patient.
         warp: With a planning CT: from points of the scan to points of that CT.
         structures: The planning structures on the sCT, if any were given.
         links: Join the scan's frame to the sCT's, where that is the planning CT's.
@@ -50,6 +52,7 @@ class Prediction:
     output: Path | None = None
     report: Path | None = None
     sct: Volume | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    origins: Volume | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     warp: Warp | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     structures: StructureSet | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
     links: FrameLinks | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
@@ -66,7 +69,9 @@ class Prediction:
         return self.make_uncertainty(1) if self.make_uncertainty else None
 
     def without_images(self) -> Prediction:
-        return replace(self, sct=None, warp=None, structures=None, make_uncertainty=None)
+        return replace(
+            self, sct=None, origins=None, warp=None, structures=None, make_uncertainty=None
+        )
 
 
 @dataclass(frozen=True)
@@ -213,6 +218,7 @@ def _with_planning_ct(
         provenance,
         (*scan.notes, *planning.ct.notes, *(structures.notes if structures else ())),
         sct=adapted.sct,
+        origins=adapted.origins,
         warp=adapted.registration.warp,
         structures=structures,
         links=planning.links,

@@ -10,6 +10,7 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Floats
 from synthct.core.verdict import Check
 from synthct.core.volume import Volume, require_same_grid
+from synthct.imaging.registration.added_layers import without_added_layers
 from synthct.imaging.registration.checks import registration_checks
 from synthct.imaging.registration.deformable import deform
 from synthct.imaging.registration.pyramid import Subject, build_pyramid
@@ -49,6 +50,7 @@ def register(
     deformable: bool = True,
     initial: Floats | None = None,
     stiffness: float = 1.0,
+    added_layers: bool = False,
     method: Literal["synthct", "synthrad"] = "synthct",
 ) -> Registration:
     """Align `moving` with `fixed` where both have data. The result is deterministic.
@@ -66,6 +68,8 @@ def register(
         initial: A 4 x 4 matrix from fixed to moving points to start from. Without one, the
             coordinates as given compete with a search over all offsets.
         stiffness: Above 1 gives a smoother deformation.
+        added_layers: `fixed` may have a bolus or swelling that `moving` lacks. The deformation
+            then leaves it uncovered, where it would otherwise stretch the skin over it.
         method: `synthrad` deforms with elastix and the SynthRAD2025 challenge's settings.
     """
     subjects = (
@@ -77,7 +81,8 @@ def register(
         levels = build_pyramid(*subjects, same_contrast=same_contrast)
         warp = Warp(align_rigidly(levels, initial))
         if deformable and method == "synthct":
-            warp = deform(levels, warp.matrix, stiffness=stiffness)
+            fitted = without_added_layers(levels, warp.matrix) if added_layers else levels
+            warp = deform(fitted, warp.matrix, stiffness=stiffness)
     if deformable and method == "synthrad":
         from synthct.imaging.registration.elastix import deform_as_synthrad
 

@@ -77,7 +77,7 @@ def deform(levels: Sequence[Level], rigid: Floats, *, stiffness: float) -> Warp:
         frame_uid=box.frame_uid,
     )
     waves = Waves(grid, np.zeros((3, 1, 1, 1)))
-    for level, steps, evaluations in zip(levels, _HALF_WAVE_STEPS, _EVALUATIONS, strict=True):
+    for level, steps, evaluations in zip(levels, _HALF_WAVE_STEPS, _EVALUATIONS, strict=False):
         waves = waves.down_to(steps * level.step_mm)
         waves = _fit(level, waves, rigid, stiffness, evaluations)
     return waves.warp(rigid)

@@ -1,23 +1,24 @@
-"""What the planning-CT route refuses, and what it asks to have looked at."""
+"""Checks on what the planning-CT route is given."""
 
 import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats, transform_points
+from synthct.core.provenance import REGISTERED
 from synthct.core.scan import Identity, Scan
 from synthct.core.structures import name_key
-from synthct.core.verdict import Check
+from synthct.core.verdict import Check, Status
 from synthct.core.volume import Array, Volume
-from synthct.imaging.body import grey_scale
+from synthct.imaging.body import combined, grey_scale
 from synthct.imaging.ct_scale import require_hounsfield
-from synthct.imaging.morphology import erode
+from synthct.imaging.morphology import axial, erode
 from synthct.imaging.registration import Registration
 from synthct.imaging.smoothing import smooth
 from synthct.synthesis.planning_ct.views import Views
 
 _LARGEST_SET_UP_ERROR_MM = 10.0
 _IMPOSSIBLE_SET_UP_ERROR_MM = 30.0
-_LARGEST_OVERRIDDEN_SHARE = 0.08
+_DARKEST_FAT_HU, _MOST_SHADED_SHARE = -150.0, 0.1  # Real CTs have up to 0.04.
 _WIDEST_SPREAD_RATIO = 1.15  # Simulated CBCTs have 1.35 to 2.4 times the spread of their CT.
 
 
@@ -51,6 +52,10 @@ def require_planning_ct(ct: Scan) -> None:
     """Refuse an image that cannot define the HU scale."""
     if (kind := ct.acquisition.modality) in ("MR", "CBCT"):
         raise InputError(f"{ct.name} is {kind}, not a planning CT. Were the two inputs swapped?")
+    if ct.provenance and ct.provenance.verdict == "fail":
+        raise InputError(
+            f"{ct.name} is a synthetic CT that failed its checks. Give the real planning CT."
+        )
     require_hounsfield(ct)
 
 
@@ -64,25 +69,78 @@ def require_overlap(registration: Registration, scan: Scan, ct: Scan, *, stored:
         )
 
 
-def set_up_check(stored: Floats, found: Floats, body: Volume) -> Check:
-    """Compare a stored registration with the images' own best match, all over today's body."""
+def require_mr(views: Views, *, name: str) -> None:
+    """Refuse a scan whose fat is darker than muscle and whose bone is brighter, as in no MR."""
+    levels = []
+    for low, high in ((-150, -50), (10, 90), (500, 3000)):
+        tissue = views.body & views.measured & (views.prior > low) & (views.prior < high)
+        if np.count_nonzero(tissue) < 20:
+            return
+        levels.append(np.median(views.today[tissue]))
+    if levels[0] < levels[1] < levels[2]:
+        raise InputError(
+            f"{name} was taken for an MR but looks like a CBCT. Give --modality CBCT; or, if it is "
+            "an MR, check that the planning CT is this patient's."
+        )
+
+
+def set_up_check(stated: Floats, found: Floats, body: Volume, *, stored: bool) -> Check:
+    """Compare a REG, or else the coordinates, with the images' best match all over today's body."""
     points_mm = body.grid.points_mm(np.argwhere(body.array[:, ::3, ::3]) * (1, 3, 3))
-    apart = transform_points(stored, points_mm) - transform_points(found, points_mm)
+    apart = transform_points(stated, points_mm) - transform_points(found, points_mm)
     apart_mm = float(np.sqrt(np.mean(np.sum(apart**2, axis=1))))
-    message = f"The stored registration is {apart_mm:.1f} mm from the images' best rigid match."
+    if stored:
+        name, remedy = "stored registration", "Check that it is this scan's, and not inverted."
+        message = f"The stored registration is {apart_mm:.1f} mm from the images' best rigid match."
+    else:
+        name, remedy = "set-up", "Check that this is how the patient lay for treatment."
+        message = f"By their coordinates, the scans lie {apart_mm:.1f} mm from their best match."
     if apart_mm <= _LARGEST_SET_UP_ERROR_MM:
-        return Check("stored registration", "pass", message)
-    return Check(
-        "stored registration",
-        "review" if apart_mm <= _IMPOSSIBLE_SET_UP_ERROR_MM else "fail",
-        f"{message} Check that it is this scan's, and not inverted.",
-    )
+        return Check(name, "pass", message)
+    status: Status = "review" if apart_mm <= _IMPOSSIBLE_SET_UP_ERROR_MM else "fail"
+    return Check(name, status, f"{message} {remedy}")
 
 
-def ct_quality_check(views: Views) -> Check:
-    """Notice a CBCT given as the planning CT: its shading smears the peaks of fat and muscle."""
+def real_ct_check(ct: Scan, scan: Scan, body: Volume, *, beside: Views | None) -> Check:
+    """Notice an sCT or a CBCT given as the planning CT. `beside` holds a CBCT to compare with."""
+    made = ct.provenance and ct.provenance.method != REGISTERED
+    if made or (ct.acquisition.is_synthetic and not ct.provenance):
+        return _not_real("is itself a synthetic CT")
+    if _same_voxels(ct.volume, combined(scan)):
+        return _not_real("has the very voxels of today's scan")
+    if (share := _shaded_share(ct.volume, body)) > _MOST_SHADED_SHARE:
+        return _not_real(f"has {share:.0%} of its soft tissue darker than fat, as a CBCT may")
+    if beside and (ratio := _spread_ratio(beside)) > _WIDEST_SPREAD_RATIO:
+        return _not_real(f"has {ratio:.2f} times today's spread in soft tissue, as if swapped")
+    return Check("planning CT", "pass", "The planning CT's soft tissue has a real CT's numbers.")
+
+
+def _not_real(finding: str) -> Check:
+    message = f"The planning CT {finding}. All CT numbers come from it, so give the real CT."
+    return Check("planning CT", "review", message)
+
+
+def _same_voxels(first: Volume, second: Volume) -> bool:
+    """Allow for another axis order, an offset and rounding."""
+    one, other = axial(first).array, axial(second).array
+    every = np.s_[::2, ::3, ::3]
+    if one.shape != other.shape:
+        return False
+    difference = one[every].astype(np.float32) - other[every]
+    return bool(np.ptp(np.percentile(difference, [1, 99])) <= 1)
+
+
+def _shaded_share(ct: Volume, body: Volume) -> float:
+    hu = axial(ct).crop(np.s_[::2, ::2, ::2])
+    soft = axial(body).array[::2, ::2, ::2] & (hu.array > -400) & (hu.array < 300)
+    values = smooth(hu, 2.0, weight=soft).array[erode(soft, 2)]
+    return float(np.mean(values < _DARKEST_FAT_HU)) if len(values) else 0.0
+
+
+def _spread_ratio(views: Views) -> float:
+    """Shading smears the peaks of fat and muscle. Return 0 if too little tissue is shared."""
     every = np.s_[:, ::2, ::2]
-    compared = (views.body & views.sound & views.prior_body & views.prior_known)[every]
+    compared = (views.body & views.sound & ~views.hidden & views.prior_body)[every]
     densities = []
     for image in (views.prior, views.today):
         air, water = grey_scale(image)
@@ -91,47 +149,11 @@ def ct_quality_check(views: Views) -> Check:
         compared &= np.abs(densities[-1] - 1) < 0.4
     compared = erode(compared)
     if np.count_nonzero(compared) < 1000:
-        return Check("planning CT", "not checked", "The scans share too little soft tissue.")
-    ratio = _spread(densities[0][compared]) / _spread(densities[1][compared])
-    message = f"The planning CT's soft tissue has {ratio:.2f} times the spread of today's."
-    if ratio <= _WIDEST_SPREAD_RATIO:
-        return Check("planning CT", "pass", message)
-    return Check("planning CT", "review", f"{message} Check that the two were not swapped.")
+        return 0.0
+    return _spread(densities[0][compared]) / _spread(densities[1][compared])
 
 
 def _spread(densities: Array) -> float:
     """Return how many bins of about 10 HU the values fill in effect, from their entropy."""
     shares = np.histogram(densities, 80, (0.6, 1.4))[0] / len(densities)
     return float(1 / np.prod(shares**shares))
-
-
-def coverage_check(views: Views) -> Check:
-    """Find slices whose body is cut off and for which the planning CT has nothing either."""
-    beyond = views.prior_body & ~views.prior_known & ~views.measured
-    share = beyond.sum(axis=(1, 2)) / np.maximum(views.prior_body.sum(axis=(1, 2)), 1)
-    slices = np.count_nonzero((share > 0.05) & (views.body & views.measured).any(axis=(1, 2)))
-    if slices * views.grid.spacing_mm[0] <= 10:
-        return Check("coverage", "pass", "The planning CT covers what today's scan does not.")
-    x, y, z = map(float, views.grid.points_mm(np.argwhere(beyond).mean(axis=0)))
-    message = (
-        f"On {slices} slices neither scan shows the whole body; there the planning CT's edge is "
-        "repeated. Do not calculate dose through that region."
-    )
-    return Check("coverage", "review", message, (x, y, z))
-
-
-def change_check(views: Views, hu: Array, body: Array) -> Check:
-    """Report how much gas and outline have changed; a great deal suggests a fault."""
-    compared = views.measured & views.prior_known
-    before, after = views.prior_body & (views.prior > -400), body & (hu > -400)
-    lost, gained = (
-        np.count_nonzero(part & compared) for part in (before & ~after, after & ~before)
-    )
-    share = (lost + gained) / max(int(np.count_nonzero(before & compared)), 1)
-    to_cm3 = views.grid.voxel_volume_mm3 / 1000
-    return Check(
-        "changed anatomy",
-        "pass" if share <= _LARGEST_OVERRIDDEN_SHARE else "review",
-        f"Beyond the deformation, {lost * to_cm3:.0f} cm3 of tissue became gas or air, and "
-        f"{gained * to_cm3:.0f} cm3 the reverse: {share:.1%} of the body in view.",
-    )

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from synthct.core.grid import Floats, Grid, bounding_box, transform_points
-from synthct.core.structures import Structure, StructureSet, name_key
+from synthct.core.structures import Structure, StructureSet
 from synthct.core.volume import Volume
+from synthct.imaging.body.external import find_external
 from synthct.rasterise import sample_mask
 from synthct.resample import Warp, resample
 from synthct.synthesis.planning_ct.layout import spanning
 
 _RIGID_KINDS = ("GTV", "CTV", "ITV", "PTV", "TREATED_VOLUME", "SUPPORT", "FIXATION")
 _TARGET_NAME = re.compile(r"[GCIP]TV|tumou?r|target|boost|lesion", re.IGNORECASE)
-_OUTLINE_NAMES = ("body", "external", "outline", "patient")
 
 
 def carry_structures(
@@ -29,9 +29,7 @@ def carry_structures(
         rigid: Likewise, for targets, whose shape and margins must not change.
     """
     listed = structures.structures
-    outlines = [s for s in listed if s.kind == "EXTERNAL"]
-    outlines += [s for s in listed if name_key(s.name) in _OUTLINE_NAMES]
-    outline = outlines[0] if outlines else Structure("External", body)
+    outline = find_external(listed) or Structure("External", body)
     carried, notes = [replace(outline, region=body, kind="EXTERNAL")], list(structures.notes)
     for structure in (s for s in listed if s is not outline):
         mask = sample_mask(structure, step_mm=body.grid.spacing_mm / 2)

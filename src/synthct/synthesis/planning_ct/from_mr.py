@@ -2,51 +2,53 @@
 
 import numpy as np
 
-from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU
-from synthct.core.volume import Array, Volume
+from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU, GAS_BELOW_HU
+from synthct.core.volume import Array
 from synthct.imaging.morphology import dilate, erode
-from synthct.synthesis.planning_ct.views import FAT_HU, Views, local_mean, ramp
+from synthct.synthesis.planning_ct.views import Update, Views, connected, ramp
 
 # Signal as a share of that of the muscle nearby, above the background.
 _GAS_SIGNAL = 0.25
 _TISSUE_SIGNAL = 0.6
+_DIM_SKIN_MM = 1.5
 _CONTENTS_HU = 20.0
+_WATER_HU = 0.0
 
 
-def override_densities(views: Views) -> Array:
-    """Return HU that show today's gas and today's outline."""
+def override_densities(views: Views) -> Update:
+    """Return today's gas and today's outline, and water where only the MR shows the body."""
     prior, blurred = views.prior, views.blur(views.prior, 1.5)
     signal, reliable = _relative_signal(views, blurred)
+    reliable &= ~views.hidden
 
     # Cortical bone and tendon are as dark as gas, so only what was plain soft tissue can become it.
-    dense = views.blur(blurred > 100, 2.5) > 0.1
+    dense = views.blur((blurred > 100) | (prior > BONE_ABOVE_HU), 2.5) > 0.1
     inner = erode(views.body & views.prior_body, views.voxels(6))
-    dark = (signal < _GAS_SIGNAL) & reliable & inner & ~dense
+    dark = (signal < _GAS_SIGNAL) & reliable & inner & ~dense & (blurred > GAS_BELOW_HU)
     pockets = erode(dark, views.voxels(2.5))
     pockets &= views.blur(dark, 2.5) > 0.7
     near = dilate(views.blur(pockets, 2.0) > 0.02, views.voxels(3)) & ~dense & inner
-    gas = near * ramp(signal, 1 - _GAS_SIGNAL / 2, _GAS_SIGNAL) * (prior > -500)
-    hu = prior + gas * (views.gas_hu() - prior)
+    share = near * ramp(signal, 1 - _GAS_SIGNAL / 2, _GAS_SIGNAL) * (prior > -500)
+    hu = np.full(prior.shape, AIR_HU, np.float32)
+    lung = views.lung()
+    aerated = connected(near | (views.prior_body & (blurred < -450)), to=lung)
+    if lung.any():
+        hu[aerated] = views.mean_of(prior, lung, 20.0, otherwise=np.median(prior[lung]))[aerated]
 
     # The outermost voxels hold part air, on both scans.
-    lit = (signal > _TISSUE_SIGNAL) & erode(views.body, views.voxels(2))
-    was_gas = dilate(prior < -400, views.voxels(2)) & (prior < -150)
-    hu = np.where(lit & was_gas, np.where(inner, _CONTENTS_HU, FAT_HU), hu).astype(np.float32)
+    lit = (signal > _TISSUE_SIGNAL) & erode(views.body, views.voxels(2)) & ~views.hidden
+    filled = lit & dilate(prior < -400, views.voxels(2)) & (prior < -150)
     # Where the signal has faded, or even bone seems gone, the MR has missed the tissue.
-    gone = views.measured & ~dilate(views.body, 1)
+    gone = views.measured & ~dilate(views.body, round(_DIM_SKIN_MM / views.grid.spacing_mm[1]))
     missed = (gone & views.prior_body & (blurred > BONE_ABOVE_HU)).any(axis=(1, 2), keepdims=True)
-    return np.where(gone & reliable & ~missed, np.float32(AIR_HU), hu)
-
-
-def looks_like_density(views: Views) -> bool:
-    """Say whether fat is darker than muscle and bone brighter, as in a CBCT and in no MR."""
-    levels = []
-    for low, high in ((-150, -50), (10, 90), (500, 3000)):
-        tissue = views.body & views.measured & (views.prior > low) & (views.prior < high)
-        if np.count_nonzero(tissue) < 20:
-            return False
-        levels.append(np.median(views.today[tissue]))
-    return bool(levels[0] < levels[1] < levels[2])
+    gone &= reliable & ~missed & views.prior_body
+    beyond = views.body & views.measured & ~views.prior_body
+    layers = dilate(erode(filled & beyond), views.voxels(2) + 1)
+    guessed = beyond & (~views.prior_known | layers)
+    hu[filled], hu[gone], hu[guessed] = _CONTENTS_HU, AIR_HU, _WATER_HU
+    share[filled | gone | guessed] = 1
+    # Flowing blood may be as dark as lung that has come back.
+    return Update(hu, share, guessed, unconfirmed=aerated & pockets)
 
 
 def _relative_signal(views: Views, prior: Array) -> tuple[Array, Array]:
@@ -58,9 +60,7 @@ def _relative_signal(views: Views, prior: Array) -> tuple[Array, Array]:
     muscle = shared & (prior > 20) & (prior < 80)
     level = max(float(np.median(signal[muscle if muscle.any() else shared])), 1e-12)
     # Capped, as fluid and contrast agent are far brighter than muscle at the same HU.
-    local = local_mean(
-        Volume(np.minimum(signal, 1.3 * level), views.grid), muscle, 20.0, otherwise=level
-    )
+    local = views.mean_of(np.minimum(signal, 1.3 * level), muscle, 20.0, otherwise=level)
     lit_slices = (views.body & (signal > 0.5 * level)).sum(axis=(1, 2), keepdims=True)
     expected = (views.prior_body & views.measured & (prior > -500)).sum(axis=(1, 2), keepdims=True)
     reliable = (local > 0.4 * level) & (lit_slices > 0.6 * expected)

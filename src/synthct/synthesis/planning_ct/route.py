@@ -1,38 +1,35 @@
-"""Register the planning CT, let today's scan speak inside its field of view, and join the two."""
+"""Register the planning CT, use today's scan inside its field of view, and judge the result."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from synthct.core.errors import InputError
-from synthct.core.frames import FrameLinks, frame_change
-from synthct.core.grid import Floats, Grid, bounding_box, transform_points
-from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
+from synthct.core.frames import FrameLinks
+from synthct.core.grid import Floats, Grid, transform_points
+from synthct.core.hounsfield import AIR_HU
 from synthct.core.progress import Progress, silent
 from synthct.core.scan import Scan
 from synthct.core.structures import StructureSet
-from synthct.core.verdict import Check
-from synthct.core.volume import Array, Volume
-from synthct.imaging.body import body_mask
+from synthct.core.verdict import Check, overall
+from synthct.core.volume import Volume
+from synthct.imaging.body.external import check_outline, find_external
 from synthct.imaging.morphology import dilate, on_axes_of
-from synthct.imaging.registration import Registration, register
+from synthct.imaging.registration import Registration
 from synthct.imaging.registration.checks import deformation_checks
-from synthct.rasterise import in_frame
+from synthct.rasterise import in_frame, rasterise
 from synthct.resample import Warp, resample
-from synthct.synthesis.planning_ct import checks
+from synthct.synthesis.planning_ct import checks, result_checks
+from synthct.synthesis.planning_ct.alignment import align, stated_alignment
 from synthct.synthesis.planning_ct.contours import carry_structures
-from synthct.synthesis.planning_ct.from_cbct import correct_cbct
-from synthct.synthesis.planning_ct.from_mr import looks_like_density, override_densities
-from synthct.synthesis.planning_ct.layout import fading, spanning, suitable_lattice
+from synthct.synthesis.planning_ct.layout import spanning, suitable_lattice
+from synthct.synthesis.planning_ct.merging import Merged, Origin, merge
 from synthct.synthesis.planning_ct.scans import Outlined, outlined_plan, outlined_today
-from synthct.synthesis.planning_ct.views import Views
 
 Frame: TypeAlias = Literal["source", "planning"]
 
 _STAGE = "Planning CT"
-_SEAM_SIGMA_MM = 2.0
-_MR_STIFFNESS = 3.0  # Across contrasts, tissue without features would slide.
+_LIGHTEST_COUCH_HU = -950.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +56,14 @@ class Adaptation:
 
     Attributes:
         sct: HU over the whole body, in the frame that was asked for.
+        origins: The `Origin` of each of its voxels.
         registration: From points of today's scan to points of the planning CT.
         checks: If one fails, `sct` must not be used.
         structures: The planning structures as masks on the voxels of `sct`, if any were given.
     """
 
     sct: Volume
+    origins: Volume
     registration: Registration
     checks: tuple[Check, ...]
     structures: StructureSet | None
@@ -90,47 +89,54 @@ def adapt_planning_ct(
     Raises:
         InputError: If the CT is another patient's, or the scans do not overlap after alignment.
     """
-    checks.require_planning_ct(planning.ct)
-    patient = checks.require_same_patient(scan, planning.ct.identity, name=planning.ct.name)
+    ct, by_model = planning.ct, model_sct is not None
+    checks.require_planning_ct(ct)
+    found = [checks.require_same_patient(scan, ct.identity, name=ct.name)]
     structures = _structures_in_frame(planning)
-    stored = _stored_alignment(scan, planning)
-    treated = stored if planning.links or planning.frame == "planning" else None
+    treated = stated_alignment(scan, ct, planning.links, required=planning.frame == "planning")
 
     progress(_STAGE, 0.0, "registering")
-    today, plan = outlined_today(scan, modality, model_sct), outlined_plan(planning.ct)
-    registration = _register(today, plan, modality == "CBCT" or model_sct is not None, treated)
-    checks.require_overlap(registration, scan, planning.ct, stored=treated is not None)
-    found = [patient, *registration.checks]
+    today, plan = outlined_today(scan, modality, model_sct), outlined_plan(ct)
+    if structures and (external := find_external(structures.structures)):
+        checked = check_outline(plan.body, rasterise(external, ct.grid), ct=ct.volume)
+        plan = replace(plan, body=checked.body)
+        found.append(checked.check)
+    registration = align(today, plan, in_hu=modality == "CBCT" or by_model, initial=treated)
+    warp, rigid = registration.warp, registration.rigid
+    checks.require_overlap(registration, scan, ct, stored=planning.links is not None)
+    found += registration.checks
     if treated is not None:
-        found.append(checks.set_up_check(treated, registration.rigid, today.body))
+        found.append(checks.set_up_check(treated, rigid, today.body, stored=bool(planning.links)))
 
     progress(_STAGE, 0.5, "correcting")
-    to_output = stored if planning.frame == "planning" else None
-    grid = _output_grid(today, plan, registration.rigid, to_output, couch=planning.couch)
-    hu = resample(plan.values, grid, fill=None, warp=registration.warp).array
-    box = bounding_box(resample(today.measured, grid, fill=False).array, margin=(4, 12, 12))
-    views = _views(today, plan, registration.warp, grid.crop(box), hu[box].copy())
-    if modality == "CBCT" and not model_sct:
-        found.append(checks.ct_quality_check(views))
-    inner = views.today if model_sct else _without_model(views, modality, scan.name)
-    hu[box] += views.depth(views.measured, _SEAM_SIGMA_MM) * (inner - views.prior)
-    body = body_mask(Scan.of(Volume(hu, grid)), modality="CT")
-    found += [checks.coverage_check(views), checks.change_check(views, hu[box], body.array[box])]
-    found += [c for c in deformation_checks(registration.warp, body)[:1] if c.status == "fail"]
-    hu[~dilate(body.array, 1)] = AIR_HU
+    to_output = treated if planning.frame == "planning" else None
+    grid = _output_grid(today, plan, rigid, to_output, couch=planning.couch)
+    merged = merge(today, plan, warp, grid, modality=modality, by_model=by_model)
+    if modality == "MR" and not by_model and overall(registration.checks) != "fail":
+        checks.require_mr(merged.views, name=scan.name)
+    body = Volume(merged.body, grid)
+    cbct = merged.views if modality == "CBCT" and not by_model else None
+    found += [
+        checks.real_ct_check(ct, scan, plan.body, beside=cbct),
+        result_checks.coverage_check(merged, by_model=by_model),
+        result_checks.change_check(merged),
+        *result_checks.unconfirmed_check(merged, modality),
+        result_checks.metal_check(merged, grid),
+        *(check for check in deformation_checks(warp, body)[:1] if check.status == "fail"),
+    ]
     if planning.couch:
-        _add_couch(Volume(hu, grid), body.array, plan, registration.rigid)
-    np.clip(hu, MIN_HU, MAX_HU, out=hu)
+        _add_couch(merged, grid, plan, rigid)
 
     if structures is not None:
         progress(_STAGE, 0.9, "carrying structures")
-        rigid = registration.rigid if treated is None else treated
-        structures = carry_structures(structures, body=body, warp=registration.warp, rigid=rigid)
+        targets = rigid if treated is None else treated
+        structures = carry_structures(structures, body=body, warp=warp, rigid=targets)
     progress(_STAGE, 1.0, "")
-    result = Adaptation(Volume(hu, grid), registration, tuple(found), structures)
+    sct, origins = Volume(merged.hu, grid), Volume(merged.origins, grid)
+    result = Adaptation(sct, origins, registration, tuple(found), structures)
     if to_output is None:
         return _placed(result, np.eye(4), like=scan.grid)
-    return _placed(result, to_output, like=planning.ct.grid)
+    return _placed(result, to_output, like=ct.grid)
 
 
 def _structures_in_frame(planning: Planning) -> StructureSet | None:
@@ -140,42 +146,6 @@ def _structures_in_frame(planning: Planning) -> StructureSet | None:
     checks.require_same_patient(ct, given.identity, name=given.name)
     placed = [in_frame(structure, ct.grid.frame_uid) for structure in given.structures]
     return replace(given, structures=tuple(placed))
-
-
-def _stored_alignment(scan: Scan, planning: Planning) -> Floats | None:
-    """Return the matrix from today's points to the plan's, if the headers or a REG give one."""
-    uids, names = (scan.grid.frame_uid, planning.ct.grid.frame_uid), (scan.name, planning.ct.name)
-    if planning.links and not all(uids):
-        raise InputError(
-            f"A registration links frames of reference, which {' or '.join(names)} does not have. "
-            "Give both as DICOM, or leave the registration out."
-        )
-    if planning.links or (uids[0] and uids[0] == uids[1]):
-        return frame_change(*uids, names=names, links=planning.links)
-    if planning.frame == "planning":
-        raise InputError(
-            f"Only the treatment's registration says where the patient of {scan.name} lay relative "
-            "to the plan. Give its REG file as --registration, or keep the scan's own frame."
-        )
-    return None
-
-
-def _register(
-    today: Outlined, plan: Outlined, same_contrast: bool, initial: Floats | None
-) -> Registration:
-    registration = register(
-        today.values,
-        plan.values,
-        fixed_mask=today.body,
-        moving_mask=plan.body,
-        fixed_field_of_view=today.sound,
-        moving_field_of_view=None if plan.measured.array.all() else plan.measured,
-        same_contrast=same_contrast,
-        initial=initial,
-        stiffness=1.0 if same_contrast else _MR_STIFFNESS,
-    )
-    fitted = today.body.with_array(today.body.array & today.measured.array)
-    return replace(registration, warp=fading(registration.warp, fitted))
 
 
 def _output_grid(
@@ -191,37 +161,13 @@ def _output_grid(
     return spanning(lattice, np.concatenate([today.extent_mm(whole=True), from_plan]))
 
 
-def _views(today: Outlined, plan: Outlined, warp: Warp, grid: Grid, prior: Array) -> Views:
-    return Views(
-        grid,
-        today=resample(today.values, grid, fill=None, average=True).array,
-        body=resample(today.body, grid, fill=False).array,
-        measured=resample(today.measured, grid, fill=False).array,
-        sound=resample(today.sound, grid, fill=False).array,
-        prior=prior,
-        prior_body=resample(plan.body, grid, fill=None, warp=warp).array,
-        prior_known=resample(
-            plan.measured, grid, fill=False, interpolation="nearest", warp=warp
-        ).array,
-    )
-
-
-def _without_model(views: Views, modality: str, name: str) -> Array:
-    if modality == "CBCT":
-        return correct_cbct(views)
-    if looks_like_density(views):
-        raise InputError(
-            f"{name} was taken for an MR but looks like a CBCT. Give --modality CBCT; or, if it is "
-            "an MR, check that the planning CT is this patient's."
-        )
-    return override_densities(views)
-
-
-def _add_couch(sct: Volume, body: Array, plan: Outlined, rigid: Floats) -> None:
+def _add_couch(merged: Merged, grid: Grid, plan: Outlined, rigid: Floats) -> None:
     """Add, in place, what the planning CT shows outside its body. A couch does not bend."""
     outside = np.where(dilate(plan.body.array, 1), np.float32(AIR_HU), plan.values.array)
-    moved = resample(plan.values.with_array(outside), sct.grid, fill=None, warp=Warp(rigid))
-    np.maximum(sct.array, moved.array, out=sct.array, where=~body)
+    moved = resample(plan.values.with_array(outside), grid, fill=AIR_HU, warp=Warp(rigid)).array
+    added = ~merged.body & (moved > merged.hu)
+    np.copyto(merged.hu, moved, where=added)
+    merged.origins[added & (moved > _LIGHTEST_COUCH_HU)] = Origin.PLANNING_CT
 
 
 def _placed(result: Adaptation, matrix: Floats, *, like: Grid) -> Adaptation:
@@ -239,4 +185,5 @@ def _placed(result: Adaptation, matrix: Floats, *, like: Grid) -> Adaptation:
             if isinstance(structure.region, Volume)
         ]
         structures = replace(structures, structures=tuple(moved))
-    return replace(result, sct=placed(result.sct), structures=structures)
+    sct, origins = placed(result.sct), placed(result.origins)
+    return replace(result, sct=sct, origins=origins, structures=structures)

@@ -1,18 +1,20 @@
 """What the routes compare: today's scan and the deformed planning CT, voxel by voxel."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from synthct.core.grid import Grid
-from synthct.core.hounsfield import AIR_HU
 from synthct.core.volume import Array, Volume
 from synthct.imaging.morphology import erode
 from synthct.imaging.smoothing import smooth
 from synthct.resample import resample
 
 FAT_HU = -110.0
-_LUNG_HU = (-930.0, -500.0)
+_LUNG_HU = (-950.0, -500.0)
+_SMALLEST_LUNG_MM3 = 2000.0  # After 6 mm are taken off it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +26,10 @@ class Views:
         body: Today's outline.
         measured: Today's field of view.
         sound: The part of it that truncation has not spoilt.
-        prior: The deformed planning CT, in HU, with its couch.
+        hidden: Where the artefacts of metal hide the anatomy in today's scan.
+        prior: The deformed planning CT, in HU, with its couch. Beyond its ends it is air.
         prior_body: Its outline.
-        prior_known: False beyond the planning CT's ends, where `prior` only repeats them.
+        prior_known: Where it has data.
     """
 
     grid: Grid
@@ -34,6 +37,7 @@ class Views:
     body: Array
     measured: Array
     sound: Array
+    hidden: Array
     prior: Array
     prior_body: Array
     prior_known: Array
@@ -48,14 +52,45 @@ class Views:
     def voxels(self, length_mm: float) -> int:
         return max(round(length_mm / self.grid.spacing_mm[1]), 1)
 
-    def gas_hu(self) -> Array | float:
-        """Return the HU to give to what has become dark: air's, or beside a lung, the lung's."""
-        lung = self.prior_body & (self.prior > _LUNG_HU[0]) & (self.prior < _LUNG_HU[1])
+    def mean_of(
+        self, values: Array, where: Array, sigma_mm: float, *, otherwise: Array | float
+    ) -> Array:
+        """Return the mean of the values that count nearby."""
+        return local_mean(Volume(values, self.grid), where, sigma_mm, otherwise=otherwise)
+
+    def lung(self) -> Array:
+        """Return the inside of the planning CT's lungs, without the edges of its gas."""
+        blurred = self.blur(self.prior, 2.0)
+        lung = self.prior_body & (blurred > _LUNG_HU[0]) & (blurred < _LUNG_HU[1])
         lung = erode(lung, self.voxels(6))
-        if not lung.any():
-            return AIR_HU
-        near = ramp(self.blur(lung, 12.0), 0.03, 0.1)
-        return np.asarray(AIR_HU + near * (float(np.median(self.prior[lung])) - AIR_HU))
+        return lung & (np.count_nonzero(lung) * self.grid.voxel_volume_mm3 >= _SMALLEST_LUNG_MM3)
+
+
+class Update(NamedTuple):
+    """What today's scan has to say, on the grid of the views.
+
+    Attributes:
+        hu: Its CT numbers.
+        share: How far they replace the planning CT's, from 0 to 1.
+        guessed: Where it shows tissue but not its density.
+        unconfirmed: Where it shows a change, but too poorly to be sure of it.
+    """
+
+    hu: Array
+    share: Array
+    guessed: Array | None = None
+    unconfirmed: Array | None = None
+
+
+def connected(region: Array, *, to: Array) -> Array:
+    """Return the connected parts of a region that hold a seed."""
+    if not to.any():
+        return np.zeros_like(region)
+    labels, count = ndimage.label(region)
+    seeded = np.zeros(count + 1, bool)
+    seeded[labels[to]] = True
+    seeded[0] = False
+    return np.asarray(seeded.take(labels))
 
 
 def local_mean(

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from synthct.core.frames import place_in_frame
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
@@ -18,7 +20,7 @@ from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_che
 from synthct.report.charts import COLOUR_COUNT
 from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
 from synthct.report.page import Page, patient_facts
-from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, grey_scale_of
+from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, grey_scale_of, share_scale
 from synthct.report.views import Layer, Views
 from synthct.workflows.batch import Failure
 from synthct.workflows.reports.reporter import failure_reasons, write_page
@@ -131,6 +133,29 @@ def _banner(prediction: Prediction) -> Banner:
     return Banner(prediction.verdict, _HEADLINES[prediction.verdict], reasons)
 
 
+def _origin_layers(origins: Volume) -> tuple[list[Layer], str]:
+    """Return overlays of what did not come from the planning CT, and each origin's volume."""
+    from synthct.synthesis.planning_ct import Origin
+
+    planned, today, guessed = (
+        origins.array == origin for origin in (Origin.PLANNING_CT, Origin.TODAY, Origin.GUESS)
+    )
+    shown = [("Guessed", guessed, "#ff30ff")] if guessed.any() else []
+    shown.append(("From today's scan", today, "#20c8ff"))
+    layers = [
+        Layer(name, origins.with_array(mask * np.uint8(100)), share_scale(colour))
+        for name, mask, colour in shown
+    ]
+    cm3 = [
+        np.count_nonzero(m) * origins.grid.voxel_volume_mm3 / 1000
+        for m in (planned, today, guessed)
+    ]
+    caption = (
+        "{:,.0f} cm3 came from the planning CT, {:,.0f} from today's scan, {:,.0f} from a guess."
+    )
+    return layers, caption.format(*cm3)
+
+
 def _views(prediction: Prediction, scan: Scan) -> Views:
     """Show everything in the scan's frame, which is that of the checks' places."""
     sct, links = prediction.sct, prediction.links
@@ -140,6 +165,9 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
     step = math.ceil(math.sqrt(sct.array.size / _UNCERTAINTY_VOXELS))
     doubt = prediction.make_uncertainty(step) if prediction.make_uncertainty else None
     overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
+    caption = _UNCERTAINTY if doubt else ""
+    if prediction.origins:
+        overlays, caption = _origin_layers(Volume(prediction.origins.array, grid))
     carried = prediction.structures.structures if prediction.structures else ()
     structures = [in_frame(s, grid.frame_uid, links=links) for s in carried[:COLOUR_COUNT]]
     flagged = [check for check in Checks(prediction.checks).ordered if check.status != "pass"]
@@ -150,6 +178,6 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
         like=grid,
         structures=structures,
         focus_mm=focus_mm,
-        caption=_UNCERTAINTY if doubt else "",
+        caption=caption,
         washed=False,
     )
