@@ -37,6 +37,7 @@ def pancreas():
     print(
         f"  body filled     {(sct[ct_body(reference) & ~inside & (ct > -200)] > -400).mean():.1%}"
     )
+    return prediction
 
 
 def ball(grid, index, radius_mm):
