@@ -9,7 +9,7 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.scan import Scan
 from synthct.core.volume import Volume
-from synthct.imaging.body import body_mask
+from synthct.imaging.body import body_mask, grey_scale
 from synthct.imaging.field_of_view import field_of_view
 from synthct.imaging.morphology import dilate, on_axes_of, over_squares
 from synthct.imaging.phantom import pelvis_phantom
@@ -121,3 +121,9 @@ def test_a_real_ct_loses_its_couch_and_no_tissue(public_data):
     assert mask[:, couch_row + 4 :].sum() < 1e-3 * mask.sum()
     tissue = ndimage.minimum_filter(ct.array[:, :couch_row] > -200, (1, 5, 5))
     assert mask[:, :couch_row][tissue].mean() > 0.999
+
+
+def test_a_small_body_in_a_wide_noisy_field_sets_the_grey_scale():
+    values = np.random.default_rng(0).normal(-1000, 20, (20, 100, 100))
+    values[:, 40:52, 40:52] += 1000
+    assert grey_scale(values) == pytest.approx((-1000, 0), abs=60)

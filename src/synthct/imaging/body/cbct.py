@@ -10,6 +10,7 @@ from synthct.core.volume import Array
 from synthct.imaging.body.blocks import Blocks, beside_in_z
 from synthct.imaging.morphology import dilate, erode
 
+_TISSUE_OVER_NOISE = 6.0
 _CELL_MM = 6.0
 _SHADING_MM = 10.0
 _VESSEL_RADIUS_MM = 5.0
@@ -19,11 +20,15 @@ _BETWEEN_VESSELS_MM = 12.0
 
 def grey_scale(values: Array) -> tuple[float, float]:
     """Return the values of air and of soft tissue in a CBCT, whatever its scale."""
-    sample = values.ravel()[:: 1 + values.size // 200_000 | 1]
+    flat, step = values.ravel(), 1 + values.size // 200_000 | 1
+    sample = flat[:-1:step]
+    noise = float(np.median(np.abs(flat[1::step].astype(np.float32) - sample)))
     air = float(np.percentile(sample, 0.5))
     if air < MIN_HU and np.percentile(sample, 99) > AIR_HU / 2:
         air = MIN_HU  # The rest is padding.
-    water = float(np.percentile(sample[sample >= max(sample.mean(), air)], 75))
+    # A small body hardly lifts the mean above the noise of the air round it.
+    lowest = min(max(sample.mean(), air + _TISSUE_OVER_NOISE * noise), sample.max())
+    water = float(np.percentile(sample[sample >= lowest], 75))
     for _ in range(3):
         water = float(np.median(sample[sample >= min((air + water) / 2, water)]))
     return air, water
