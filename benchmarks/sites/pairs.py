@@ -37,7 +37,8 @@ def head(sheets):
     ):
         lost = tissue & (mask.array > 0) & (sct < -500)
         print(f"  tissue of {words} turned to air: {lost.sum() * to_cm3:.2f} cm3")
-    lit = ndimage.uniform_filter(mr.array, (1, 5, 5)) > 0.1 * np.percentile(mr.array, 99)
+    # The last slice shows only a marker tube, which is not the head.
+    lit = ndimage.minimum_filter(mr.array, (1, 9, 9)) > 0.1 * np.percentile(mr.array, 99)
     vertex = np.flatnonzero(lit.any(axis=(1, 2)))[-1]
     solid = result.sct.grid.points_mm(np.argwhere(result.sct.array > -500))
     above = np.count_nonzero(mr.grid.indices(solid)[:, 0] > vertex + 0.5)

@@ -143,7 +143,8 @@ def test_a_real_head_keeps_its_forehead_and_grows_nothing_on_top(public_data):
     sct = resample(result.sct, mr.grid, fill=-1000).array
     tissue = ndimage.binary_erosion(ct.array > -200, border_value=1) & (mask.array > 0)
     assert (sct[tissue] < -500).sum() * mr.grid.voxel_volume_mm3 < 2000
-    assert sct[-2:].max() < 100
+    assert sct[-2].max() < 100
+    assert sct[-1].max() < -900  # The MR shows only a marker tube there.
     assert result.verdict == "review"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU, GAS_BELOW_HU
 from synthct.core.volume import Array
+from synthct.imaging.body.regions import Regions
 from synthct.imaging.morphology import dilate, erode
 from synthct.synthesis.planning_ct.views import Update, Views, connected, ramp
 
@@ -35,14 +36,17 @@ def override_densities(views: Views) -> Update:
     if lung.any():
         hu[aerated] = views.mean_of(prior, lung, 20.0, otherwise=np.median(prior[lung]))[aerated]
 
+    # Beyond the CT, a thin section that stands alone is a marker or a tube on the skin.
+    bulk = Regions(views.body, per_slice=True).touching(erode(views.body, views.voxels(5)))
+    body = bulk | (views.body & views.prior_known)
     # The outermost voxels hold part air, on both scans.
-    lit = (signal > _TISSUE_SIGNAL) & erode(views.body, views.voxels(2)) & ~views.hidden
+    lit = (signal > _TISSUE_SIGNAL) & erode(body, views.voxels(2)) & ~views.hidden
     filled = lit & dilate(prior < -400, views.voxels(2)) & (prior < -150)
     # Where the signal has faded, or even bone seems gone, the MR has missed the tissue.
     gone = views.measured & ~dilate(views.body, round(_DIM_SKIN_MM / views.grid.spacing_mm[1]))
     missed = (gone & views.prior_body & (blurred > BONE_ABOVE_HU)).any(axis=(1, 2), keepdims=True)
     gone &= reliable & ~missed & views.prior_body
-    beyond = views.body & views.measured & ~views.prior_body
+    beyond = body & views.measured & ~views.prior_body
     layers = dilate(erode(filled & beyond), views.voxels(2) + 1)
     guessed = beyond & (~views.prior_known | layers)
     hu[filled], hu[gone], hu[guessed] = _CONTENTS_HU, AIR_HU, _WATER_HU
