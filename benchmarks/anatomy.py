@@ -10,11 +10,12 @@ from sites.changes import changes
 from sites.copies import copies
 from sites.outlines import outlines
 from sites.pairs import pairs
+from sites.verdicts import verdicts
 
 
-def main(*names: Literal["outlines", "copies", "changes", "pairs"]):
+def main(*names: Literal["outlines", "copies", "changes", "pairs", "verdicts"]):
     """Run the parts named, or all."""
-    for part in (outlines, copies, changes, pairs):
+    for part in (outlines, copies, changes, pairs, verdicts):
         if part.__name__ in names or not names:
             part()
 

@@ -12,7 +12,9 @@ from dicom_maker import brightest_mm, ramp, save, slices
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from isal import igzip
+from scipy import ndimage
 from strategies import grids
+from tiny_models import tiny_phantom
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Grid
@@ -276,3 +278,15 @@ def test_slips_with_arrays_are_refused(slip, words):
     image = Volume(np.ones((2, 3, 4)), Grid.from_axes((2, 3, 4), spacing_mm=1))
     with pytest.raises(InputError, match=words):
         slip(image)
+
+
+def test_a_scan_is_refused_as_a_mask_but_labels_and_blurred_masks_are_not():
+    patient = tiny_phantom()
+    body, grid = patient.body.array, patient.body.grid
+    labels = body * (1 + np.arange(grid.shape[2]) // 2)
+    for mask in (body * np.uint8(255), labels, ndimage.gaussian_filter(body * 255.0, 1)):
+        np.testing.assert_array_equal(read_mask(Volume(mask, grid), like=grid).array, mask > 0)
+    drawn_ct, shifted_ct = np.where(body, 40, -1000), patient.ct.array + 1024
+    for scan in (patient.ct.array, drawn_ct, shifted_ct, patient.t1.array * body):
+        with pytest.raises(InputError, match="The mask is a scan, not a mask"):
+            read_mask(Volume(scan, grid), like=grid)

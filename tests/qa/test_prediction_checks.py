@@ -68,6 +68,7 @@ def card_of(kind):
         recipe=Recipe(method="patch-flow"),
         scope=described(Scope(cases=4), [case] * 4, pairs),
         validation=Scores(cases=1, mae=30, rmse=60, bone_mae=100),
+        water=Scores(cases=1, mae=100, rmse=200, bone_mae=600),
         calibration=Calibration(cases=1, power=1, scales=(2, 2, 2), highest_median_hu=50),
         effort=Effort(steps=1, minutes=1, hardware=""),
     )
@@ -78,7 +79,7 @@ def examine(scan=None, *, kind="t1", card=None, mask=None, filled_in=False, **re
     scan = Scan.of(scan) if isinstance(scan, Volume) else scan or scan_of(phantom(9), kind)
     result = {"sct": resample(phantom(9).ct, scan.grid, fill=-1000), "raw_error": None} | result
     synthesis = Synthesis(scan=scan, source=source_of(scan, kind, mask), **result)
-    checks = prediction_checks(synthesis, card or card_of(kind), filled_in=filled_in)
+    checks = prediction_checks(synthesis, [card or card_of(kind)], filled_in=filled_in)
     return {check.name: check for check in checks}
 
 
@@ -176,11 +177,19 @@ def test_places_do_not_depend_on_the_order_of_the_voxels():
     assert checks["spacing"].status == "pass"
 
 
-def test_metal_in_a_cbct_is_found_where_it_is():
-    cbct = changed(lambda array: array + 5000 * ball(IN_MUSCLE_MM, 20), "cbct")
-    check = examine(cbct, kind="cbct")["metal"]
-    assert check.status == "review"
-    assert check.where_mm == pytest.approx(IN_MUSCLE_MM, abs=5)
+def test_a_void_in_the_hip_may_be_metal_though_wider_ones_of_gas_are_usual():
+    scope = card_of("t1").scope
+    ranges = scope.ranges | {"signal void": (20, 45)}
+    card = card_of("t1").changed(scope=scope.changed(ranges=ranges))
+    head = phantom(9).structures["FemoralHead_L"]
+    hip_mm = head.grid.points_mm(np.argwhere(head.array).mean(axis=0))
+
+    def checks(centre_mm):
+        return examine(changed(lambda array: array * ~ball(centre_mm, 30)), card=card)
+
+    assert checks(IN_MUSCLE_MM)["metal"].status == checks(hip_mm)["signal void"].status == "pass"
+    assert checks(hip_mm)["metal"].status == "review"
+    assert checks(hip_mm)["metal"].where_mm == pytest.approx(hip_mm, abs=5)
 
 
 def test_swapped_dixon_channels_are_noticed():
@@ -299,7 +308,7 @@ STATED_LIMITS = {
     "hot spot": (None, 1.3, 1.8),
     "offset": (None, 2, 0.12),
     "wrap-around": (None, 1.2, 0.7),
-    "metal": (None, 1.5, 0.5),
+    "metal": (None, 1.3, 14),
     "saturation": (None, 2, 0.05),
     "slice jump": (None, 1.5, 2.2),
     "slice order": (None, 1.2, 0.93),
@@ -318,7 +327,8 @@ def test_each_measure_turns_at_its_stated_limits():
     assert rules.keys() == STATED_LIMITS.keys()
 
     def sides(name, limit, usual):
-        return on_both_sides(lambda v: rules[name].judge(name, Finding(v), usual).status, limit)
+        ranges = {name: usual} if usual else {}
+        return on_both_sides(lambda v: rules[name].judge(name, Finding(v), ranges).status, limit)
 
     for name, (below, above, fine) in STATED_LIMITS.items():
         beyond = "fail" if name == "soft-tissue contrast" else "review"
@@ -383,7 +393,8 @@ def test_a_card_with_no_ranges_leaves_only_the_fixed_limits():
     noisy = changed(lambda array: abs(array + RANDOM.normal(0, 90, array.shape)))
     checks = examine(noisy, card=card_of("t1").changed(scope=Scope(cases=1)))
     assert {checks[name].status for name in ("blur", "spacing", "contrast")} == {"not checked"}
-    assert checks["noise"].status == "review"
+    assert checks["noise"].status == checks["completeness"].status == "review"
+    assert "spacing, body size, contrast" in checks["completeness"].message
 
 
 @pytest.mark.parametrize("kind", ["t1", "cbct"])
@@ -392,3 +403,4 @@ def test_a_sliver_of_a_scan_is_judged_as_far_as_it_can_be(kind, box):
     image = getattr(phantom(9), kind).crop(box)
     checks = examine(image, kind=kind, mask=phantom(9).body.crop(box))
     assert "not checked" in {checks[name].status for name in ("slice jump", "noise")}
+    assert checks["completeness"].status == "review"

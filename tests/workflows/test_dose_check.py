@@ -355,3 +355,20 @@ def test_the_dose_grid_may_have_exactly_the_most_voxels(monkeypatch):
     assert check(CT, CT).verdict == "pass"
     with pytest.raises(InputError, match="31 x 31 x 31 voxels"):
         check(CT, CT, settings=QUICK.changed(voxel_mm=3.99))
+
+
+@pytest.mark.parametrize(
+    ("own", "with_ct", "without_ct"),
+    [
+        ("pass", "pass", "pass"),
+        ("review", "pass", "review"),
+        ("fail", "review", "review"),
+        (None, "pass", "review"),
+    ],
+)
+def test_with_no_ct_only_an_sct_that_passed_can_pass(own, with_ct, without_ct):
+    """The box has no bone, so its bulk densities agree with it whatever the patient holds."""
+    sct = replace(Scan.of(CT), provenance=own and Provenance("patch-flow", own))
+    assert check(CT, sct).verdict == with_ct
+    result = check(None, sct, bulk="water")
+    assert result.verdict == without_ct, result.reasons

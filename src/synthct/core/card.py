@@ -1,6 +1,6 @@
 """A model's card: all that prediction needs besides the weights. It names no patient or path."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeFloat
 
@@ -9,9 +9,12 @@ from synthct.core.settings import Settings
 from synthct.core.version import __version__
 
 CARD_NAME = "card.json"
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 Range: TypeAlias = tuple[float, float]
+Base64: TypeAlias = Annotated[
+    str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")
+]
 
 
 class Scope(Settings):
@@ -33,6 +36,18 @@ class Scope(Settings):
     cut_share: Share = 0.0
     stated: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     ranges: dict[str, Range] = Field(default_factory=dict)
+
+
+class Anatomy(Settings):
+    """What the network saw in the training scans.
+
+    Attributes:
+        prototypes: The centres of clusters of its features, each as signed bytes.
+        held_out_distances: Of each patient, from prototypes that were made without them.
+    """
+
+    prototypes: tuple[Base64, ...] = Field(min_length=1)
+    held_out_distances: tuple[NonNegativeFloat, ...] = Field(min_length=2)
 
 
 class Calibration(Settings):
@@ -74,7 +89,12 @@ class Effort(Settings):
 
 
 class Card(Settings):
-    """The content of a model's `card.json`."""
+    """The content of a model's `card.json`. Format 1 had no `water` or `anatomy`.
+
+    Attributes:
+        water: The errors of a body of water on the validation cases; None unless they are real.
+        anatomy: None if the method gives no features, or had one patient or very few steps.
+    """
 
     format_version: int = MODEL_FORMAT
     made_by_version: str = __version__
@@ -85,6 +105,8 @@ class Card(Settings):
     recipe: Recipe
     scope: Scope
     validation: Scores | None = None
+    water: Scores | None = None
     calibration: Calibration | None = None
     effort: Effort
     weights_sha256: str = ""
+    anatomy: Anatomy | None = None

@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias
 Verdict: TypeAlias = Literal["pass", "review", "fail"]
 Status: TypeAlias = Literal["pass", "review", "fail", "not checked"]
 
+_WORST_FIRST = ("fail", "review", "not checked", "pass")
+
 
 @dataclass(frozen=True)
 class Check:
@@ -30,6 +32,11 @@ def overall(checks: Iterable[Check]) -> Verdict:
     if "fail" in statuses:
         return "fail"
     return "pass" if "pass" in statuses and "review" not in statuses else "review"
+
+
+def worst(checks: Iterable[Check]) -> Check:
+    """Return the first of the checks that have the worst outcome."""
+    return min(checks, key=lambda check: _WORST_FIRST.index(check.status))
 
 
 def reasons(checks: Iterable[Check]) -> list[str]:

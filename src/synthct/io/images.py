@@ -15,7 +15,7 @@ from synthct.core.frames import frame_change
 from synthct.core.grid import Grid
 from synthct.core.limits import require_size_within_limits
 from synthct.core.scan import SOLE_CHANNEL, Modality, Scan
-from synthct.core.volume import Volume
+from synthct.core.volume import Array, Volume
 from synthct.io.cases import case_in_folder
 from synthct.io.channels import channel_name
 from synthct.io.file_lists import input_files
@@ -48,6 +48,10 @@ __all__ = [
 ImageSource: TypeAlias = Union[
     str, "os.PathLike[str]", Mapping[str, "ImageSource"], Volume, Scan, "SimpleITK.Image"
 ]
+
+_LOWEST_IN_A_MASK = -100  # Interpolation may undershoot 0, but not as far as fat or air in a CT.
+_FEWEST_GREYS = 20
+_MASK_SAMPLES = 2_000_000
 
 
 def has_image_suffix(path: str | os.PathLike[str]) -> bool:
@@ -103,6 +107,11 @@ def read_mask(source: ImageSource, *, like: Grid) -> Volume:
     """
     scan = read_scan(source)
     name = f"The mask {scan.name}" if isinstance(source, str | os.PathLike) else "The mask"
+    if not _is_mask(values := scan.volume.array):
+        raise InputError(
+            f"{name} is a scan, not a mask: its values vary from {values.min():g} to "
+            f"{values.max():g}. Pass an image that is 0 outside, and 1 or a label inside."
+        )
     inside = scan.volume.with_array(scan.volume.array > 0)
     return _on_grid(inside, like, names=(name, "its image"))
 
@@ -117,6 +126,21 @@ def to_simpleitk(volume: Volume) -> SimpleITK.Image:
     image.SetSpacing(grid.spacing_mm[::-1].tolist())
     image.SetDirection(grid.directions[:, ::-1].ravel().tolist())
     return image
+
+
+def _is_mask(values: Array) -> bool:
+    """Labels are few, or mostly like their neighbours. A blurred mask lies largely at its top."""
+    if values.dtype == bool:
+        return True
+    if values.min() < _LOWEST_IN_A_MASK:
+        return False
+    rows = values[:, :: 1 + values.size // _MASK_SAMPLES]
+    high = rows > rows.mean()
+    both = high[..., 1:] & high[..., :-1]
+    left, right = rows[..., :-1][both], rows[..., 1:][both]
+    if len(np.unique(left)) < _FEWEST_GREYS:
+        return True
+    return bool(np.mean(left == right) > 0.5 or np.mean(left > 0.95 * left.max()) > 0.25)
 
 
 def _from_simpleitk(image: SimpleITK.Image) -> Volume:

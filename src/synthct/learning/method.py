@@ -105,6 +105,14 @@ class Method(ABC, Generic[SettingsT]):
     ) -> Estimate:
         """Return the CT of a normalised source, which is on the CPU: (channel, z, y, x)."""
 
+    def features(self, source: Tensor, slices: Sequence[int]) -> Tensor | None:
+        """Return what the network sees in some slices of a source: (slice, feature, y, x).
+
+        They tell whether a scan shows the anatomy that was learned. Give them only if you have
+        seen that they do. Without any, fixed measures of the scan stand in.
+        """
+        return None
+
     def validation_settings(self) -> SettingsT:
         """Return the settings with which validation cases are synthesised during training."""
         return self.settings

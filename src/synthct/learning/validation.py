@@ -11,9 +11,10 @@ import torch
 from synthct.core.card import Scores
 from synthct.core.hounsfield import BONE_ABOVE_HU, MAX_HU, MIN_HU
 from synthct.core.progress import silent
+from synthct.core.volume import Array
 from synthct.learning.hardware import Hardware
 from synthct.learning.method import Estimate, Method
-from synthct.learning.pairs import HU_PER_UNIT, SCORED, SOURCE_STEP, Pair
+from synthct.learning.pairs import HU_PER_UNIT, SCORED, SOURCE_STEP, Pair, release_pairs
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -31,17 +32,32 @@ def score(method: Method[Any], pairs: Sequence[Pair], hardware: Hardware, fabric
     totals = np.zeros(4, np.float32)
     for pair in pairs[fabric.global_rank :: fabric.world_size]:
         body = pair.use == SCORED
-        ct_hu = pair.ct_hu[body]
         sct_hu = estimate_pair(method, pair, hardware).sct.numpy()[body] * HU_PER_UNIT
-        error_hu = np.abs(sct_hu.clip(MIN_HU, MAX_HU) - ct_hu)
-        in_bone = error_hu[ct_hu > BONE_ABOVE_HU]
-        bone = (in_bone.mean(), 1) if in_bone.size else (0, 0)
-        totals += (error_hu.mean(), np.square(error_hu).mean(), *bone)
+        totals += _errors(sct_hu.clip(MIN_HU, MAX_HU), pair.ct_hu[body])
     summed: Any = fabric.all_reduce(torch.from_numpy(totals), reduce_op="sum")
-    mae, mse, bone_mae, with_bone = summed.tolist()
+    return _means(summed.tolist(), cases=len(pairs))
+
+
+def water_scores(pairs: Sequence[Pair]) -> Scores:
+    """Return the mean errors of an sCT that is all water, which any model has to beat."""
+    totals = sum(_errors(np.zeros(1, np.float32), pair.ct_hu[pair.use == SCORED]) for pair in pairs)
+    release_pairs()
+    return _means(np.asarray(totals).tolist(), cases=len(pairs))
+
+
+def _errors(sct_hu: Array, ct_hu: Array) -> Array:
+    """Return the MAE, the MSE, the MAE in bone, and 1 if there is any bone."""
+    error_hu = np.abs(sct_hu - ct_hu)
+    in_bone = error_hu[ct_hu > BONE_ABOVE_HU]
+    bone = (in_bone.mean(), 1) if in_bone.size else (0, 0)
+    return np.array([error_hu.mean(), np.square(error_hu).mean(), *bone], np.float32)
+
+
+def _means(totals: Sequence[float], *, cases: int) -> Scores:
+    mae, mse, bone_mae, with_bone = totals
     return Scores(
-        cases=len(pairs),
-        mae=mae / len(pairs),
-        rmse=(mse / len(pairs)) ** 0.5,
+        cases=cases,
+        mae=mae / cases,
+        rmse=(mse / cases) ** 0.5,
         bone_mae=bone_mae / with_bone if with_bone else None,
     )

@@ -16,7 +16,8 @@ _SHADING_PAIRS = 6000
 _VOIDS_EXAMINED = 30
 _LONGEST_RAY_MM = 60
 _ENCLOSED_SHARE = 0.8
-_METAL_OVER_WATER = 3.5  # 2500 HU.
+_BORDER_MM = 5
+_BORDERING_SHARE = 0.15
 _SMALLEST_CHANGE = 0.01
 
 
@@ -103,10 +104,11 @@ def _quadratic_terms(points: Array) -> Array:
     return np.stack([*points.T, *products], axis=1)
 
 
-def void_width(view: View) -> Finding:
+def void_width(view: View, *, beside: Array | None = None) -> Finding:
     """Return the width in mm of the widest dark region that tissue encloses.
 
-    Its narrowest direction counts, which leaves out cortical bone and tendons.
+    Its narrowest direction counts, which leaves out cortical bone and tendons. With
+    `beside`, a mask on the view's grid, only regions that hold or border on some of it count.
     """
     axes = np.array([a for a in itertools.product((-1, 0, 1), repeat=3) if a > (0, 0, 0)])
     axes = axes / np.linalg.norm(axes, axis=1, keepdims=True) / view.grid.spacing_mm
@@ -117,7 +119,12 @@ def void_width(view: View) -> Finding:
         dark = ndimage.map_coordinates(view.dark, points, np.float32, order=1, cval=1) > 0.5
         lengths_mm = dark.cumprod(axis=-1).sum(axis=-1)
         width_mm = float(lengths_mm.sum(axis=0).min() - 1)
-        if np.mean(lengths_mm < _LONGEST_RAY_MM) >= _ENCLOSED_SHARE and width_mm > widest.value:
+        if np.mean(lengths_mm < _LONGEST_RAY_MM) < _ENCLOSED_SHARE or width_mm <= widest.value:
+            continue
+        if beside is not None:
+            met = ndimage.map_coordinates(beside, points, order=0)
+            met &= np.arange(_LONGEST_RAY_MM) <= lengths_mm[..., None] + _BORDER_MM
+        if beside is None or met.any(axis=-1).mean() >= _BORDERING_SHARE:
             widest = Finding(width_mm, place(view.grid, centre))
     return widest
 
@@ -137,13 +144,6 @@ def _deepest_voxels(regions: Array) -> list[Array]:
         indices = np.stack(np.unravel_index(deepest, regions.shape), axis=1)
         found.append(indices[np.linalg.norm(indices - indices.mean(axis=0), axis=1).argmin()])
     return found
-
-
-def metal_volume(view: View) -> Finding:
-    """Return the cm3 of a CBCT that are denser than any bone, and so cast streaks."""
-    water = np.median(sample(view.image, view.body & ~view.dark))
-    inside = erode(view.body, 3)  # Where the field of view cuts the body, its rim is as bright.
-    return volume_of(inside & (view.image > _METAL_OVER_WATER * water), view)
 
 
 def volume_of(mask: Array, view: View) -> Finding:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from synthct.core.errors import InputError
+from synthct.core.provenance import Provenance
 from synthct.core.verdict import Check
 from synthct.core.volume import Array
 from synthct.dosimetry.calculation import Noise
@@ -20,6 +21,26 @@ def noise_check(noise: Noise) -> Check:
     if noise.reached:
         return Check("noise", "pass", f"{found}.")
     return Check("noise", "review", f"{found}, more than was asked. Raise --max-histories.")
+
+
+def sct_verdict_checks(provenance: Provenance | None, *, has_ct: bool) -> list[Check]:
+    """Say whether the synthetic CT's own verdict allows a pass.
+
+    Bulk densities are made from the synthetic CT, so they share its faults, such as missing bone.
+    """
+    name, verdict = "sCT's verdict", provenance.verdict if provenance else None
+    if verdict == "fail":
+        return [Check(name, "review", "The sCT failed its own checks.")]
+    if has_ct:
+        return []
+    if verdict == "pass":
+        return [Check(name, "pass", "The sCT passed its own checks.")]
+    own = "has the verdict review" if verdict else "carries no verdict from synthct"
+    message = (
+        f"The sCT {own}, and bulk densities made from it cannot show that it is right. "
+        "Look at the sCT, or compare it with the patient's CT."
+    )
+    return [Check(name, "review", message)]
 
 
 def require_covered(covered: Array, target: Array | None, *, name: str) -> None:

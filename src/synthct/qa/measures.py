@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,6 +33,7 @@ class Rule:
         above, below: The factors by which it may lie beyond the training scans' range.
         always_fine: The upper limit is at least this, however clean those scans were. It is
             the limit if they have no range.
+        stand_in: The measure whose range applies if a card has none for this one.
     """
 
     name: str
@@ -43,9 +44,11 @@ class Rule:
     below: float = math.inf
     always_fine: float = 0.0
     status: Literal["review", "fail"] = "review"
+    stand_in: str = ""
 
-    def judge(self, name: str, found: Finding | None, usual: Range | None) -> Check:
-        """Compare what was found with the range in a model's card."""
+    def judge(self, name: str, found: Finding | None, ranges: Mapping[str, Range]) -> Check:
+        """Compare what was found with the ranges in a model's card."""
+        usual = ranges.get(name) or ranges.get(self.stand_in)
         if found is None:
             return Check(name, "not checked", f"The scan shows too little for a check of {name}.")
         words = self.finding.format(self.unit.format(found.value))
@@ -118,11 +121,7 @@ _OF_A_MODALITY: dict[str, dict[Rule, Callable[[View], Finding | None]]] = {
              "The body leaves the image on one side and comes back on the other.",
              above=1.2, always_fine=0.7): artefacts.wrap_around,
     },
-    "CBCT": {
-        Rule("metal", "{} is denser than bone", "{:.1f} cm3",
-             "Look for an implant and its streaks.",
-             above=1.5, always_fine=0.5): artefacts.metal_volume,
-    },
+    "CBCT": {},
 }
 _OF_A_CHANNEL: dict[Rule, Callable[[View, Array], Finding | None]] = {
     Rule("fat signal", "The layer under the skin is {} times as bright as deep tissue", "{:.2f}",
@@ -140,6 +139,9 @@ _FAT = Rule("fat", "Fat makes up {} of the body", "{:.0%}", _IMPLAUSIBLE,
 _GAS = Rule("gas", "The body holds {} of gas or lung", "{:.0f} cm3",
             "Check that it is real, and whether it will be there at treatment.",
             above=1.5, always_fine=20)
+_METAL = Rule("metal", "The widest region without signal that borders on bone is {} across",
+              "{:.0f} mm", "It may be a metal implant, which an MR cannot show and the sCT lacks.",
+              above=1.3, always_fine=14, stand_in="signal void")
 # fmt: on
 
 
@@ -158,6 +160,9 @@ def measure(view: View, hu: Array, known: Array) -> Iterator[tuple[str, Rule, Fi
         for rule, of_channel in _OF_A_CHANNEL.items():
             name = f"{rule.name}, {channel}" if len(view.channels) > 1 else rule.name
             yield name, rule, of_channel(view, values)
+    if view.source.modality == "MR":
+        # A model of the pelvis must accept wide voids, as of rectal gas, but none in the hip.
+        yield _METAL.name, _METAL, artefacts.void_width(view, beside=hu > BONE_ABOVE_HU)
     inside = erode(view.body, 2) & known
     count, gas = np.count_nonzero(inside), hu < GAS_BELOW_HU
     for rule, tissue in ((_BONE, hu > BONE_ABOVE_HU), (_FAT, ~gas & (hu < _FAT_BELOW_HU))):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,10 +11,12 @@ import numpy as np
 from synthct.core.card import Card
 from synthct.core.hounsfield import BONE_ABOVE_HU, GAS_BELOW_HU
 from synthct.core.scan import Scan
-from synthct.core.verdict import Check
+from synthct.core.verdict import Check, worst
 from synthct.core.volume import Array, Volume
 from synthct.imaging.morphology import axial
+from synthct.qa.anatomy import anatomy_check
 from synthct.qa.coverage import blank_slices_check, side_cut, truncation_check
+from synthct.qa.evidence import validation_check
 from synthct.qa.headers import header_checks
 from synthct.qa.measures import measure
 from synthct.qa.uncertainty import expected_doubt, half_widths_hu
@@ -25,32 +29,73 @@ _LEAST_SOFT_SHARE = 0.2  # A crop of the lungs has more.
 _LEAST_BONE_SHARE = 0.002
 _UNCERTAINTY_MARGIN = 1.3
 _UNCERTAINTY_SAMPLES = 20_000
+# The others may not run on an ordinary scan, such as one with no header or with blanked air.
+_ESSENTIAL = ("anatomy", "spacing", "body size", "contrast", "noise", "shading", "slice order")
+_METAL = (
+    "The sCT keeps the metal, but the model may have taken its streaks and dark bands for bone "
+    "or gas. Check the tissue round it."
+)
 
 
-def prediction_checks(synthesis: Synthesis, card: Card, *, filled_in: bool = False) -> list[Check]:
-    """Examine a model's input and its result.
+def prediction_checks(
+    synthesis: Synthesis, cards: Sequence[Card], *, filled_in: bool = False
+) -> list[Check]:
+    """Examine the models, their input and their result. Each check must hold for every model.
 
     Args:
-        synthesis: What the model was given, and what it made.
-        card: Of the model, or of the first in an ensemble.
+        synthesis: What the models were given, and what they made.
+        cards: Of each model, in the ensemble's order.
         filled_in: A planning CT supplies what the scan does not show.
     """
     view = View.of(synthesis.source)
     hu = np.ascontiguousarray(axial(synthesis.sct).array[view.box])
-    cut = side_cut(view)
-    return [
-        *([_not_a_ct(synthesis.scan)] if card.modality == "MR" else []),
+    cut, findings = side_cut(view), list(measure(view, hu, view.body))
+    uncertainty = _uncertainty(view, hu, synthesis.raw_error, cards[0])
+
+    def of_model(card: Card, features: Array | None) -> list[Check]:
+        spacing_mm = synthesis.source.body.grid.spacing_mm
+        measures = [rule.judge(name, found, card.scope.ranges) for name, rule, found in findings]
+        return [
+            anatomy_check(features, card.anatomy, [*measures, uncertainty]),
+            validation_check(card),
+            truncation_check(cut, card, filled_in=filled_in),
+            *header_checks(synthesis.scan.acquisition, spacing_mm, card),
+            *measures,
+        ]
+
+    by_model = [of_model(*model) for model in zip(cards, synthesis.features, strict=True)]
+    checks = [
+        *([_not_a_ct(synthesis.scan)] if cards[0].modality == "MR" else []),
         blank_slices_check(view),
-        truncation_check(cut, card, filled_in=filled_in),
-        *header_checks(synthesis.scan.acquisition, synthesis.source.body.grid.spacing_mm, card),
-        *(
-            rule.judge(name, finding, card.scope.ranges.get(name))
-            for name, rule, finding in measure(view, hu, view.body)
-        ),
+        *map(_worst, zip(*by_model, strict=True)),
+        *([synthesis.metal.check(image="The CBCT", remedy=_METAL)] if synthesis.metal else []),
         _plausible(hu[view.body], whole=cut is None),
-        _uncertainty(view, hu, synthesis.raw_error, card),
-        *_agreement(synthesis.disagreement_hu, card),
+        uncertainty,
+        *_agreement(synthesis.disagreement_hu, cards[0]),
     ]
+    return [*checks, _completeness(checks)]
+
+
+def _worst(of_each_model: Sequence[Check]) -> Check:
+    """Return one check's worst outcome in an ensemble, naming the model if the others differ."""
+    found = worst(of_each_model)
+    if all(check.status == found.status for check in of_each_model):
+        return found
+    which = f"Model {of_each_model.index(found) + 1} of {len(of_each_model)}"
+    return replace(found, message=f"{which}: {found.message}")
+
+
+def _completeness(checks: Sequence[Check]) -> Check:
+    missing = [
+        check
+        for check in checks
+        if check.status == "not checked" and check.name.partition(",")[0] in _ESSENTIAL
+    ]
+    if not missing:
+        return Check("completeness", "pass", "Every check that a pass rests on could run.")
+    names = ", ".join(check.name for check in missing)
+    message = f"Checks that a pass rests on could not run: {names}. {missing[0].message}"
+    return Check("completeness", "review", message)
 
 
 def _not_a_ct(scan: Scan) -> Check:
@@ -93,8 +138,8 @@ def _uncertainty(view: View, hu: Array, raw_error: Volume | None, card: Card) ->
     if median_hu <= limit_hu:
         return Check("uncertainty", "pass", f"{message} (allowed: at most {limit_hu:.0f} HU).")
     message += f", above this model's limit of {limit_hu:.0f} HU. The scan is unfamiliar to it."
-    worst = indices[np.argsort(widths_hu)[-1 - len(indices) // 50 :]]
-    return Check("uncertainty", "review", message, place(view.grid, worst))
+    widest = indices[np.argsort(widths_hu)[-1 - len(indices) // 50 :]]
+    return Check("uncertainty", "review", message, place(view.grid, widest))
 
 
 def _agreement(disagreement_hu: float | None, card: Card) -> list[Check]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +15,15 @@ from synthct.core.progress import Progress
 from synthct.core.recipe import Recipe
 from synthct.core.scan import Scan
 from synthct.core.settings import Settings, suggestion
-from synthct.core.volume import Volume
+from synthct.core.volume import Array, Volume
 from synthct.imaging.body import body_mask
+from synthct.imaging.metal import Metal
 from synthct.imaging.morphology import axial, on_axes_of
 from synthct.learning.hardware import Hardware
-from synthct.learning.method import Estimate
+from synthct.learning.method import Estimate, Method
 from synthct.learning.store import Model
+from synthct.synthesis.cbct_metal import keep_metal
+from synthct.synthesis.features import body_features
 from synthct.synthesis.model_choice import channels_for
 from synthct.synthesis.preprocessing import Source, from_network, to_network
 
@@ -40,6 +43,8 @@ class Synthesis:
             grid; None if its method has none.
         disagreement_hu: The mean distance of the models' results from their mean, in the body;
             None for one model.
+        features: What each model saw in the body; see `body_features`.
+        metal: What was copied into the sCT from a CBCT; None for an MR.
     """
 
     sct: Volume
@@ -47,6 +52,16 @@ class Synthesis:
     source: Source
     raw_error: Volume | None
     disagreement_hu: float | None = None
+    features: Sequence[Array | None] = (None,)
+    metal: Metal | None = None
+
+
+class NetworkResult(NamedTuple):
+    """One network's CT in HU on the source's grid, any raw error on its own, and its features."""
+
+    sct: Volume
+    raw_error: Volume | None
+    features: Array | None
 
 
 @dataclass(frozen=True)
@@ -99,14 +114,15 @@ class Ensemble:
         source = Source.of(scan, modality=first.card.modality, body=body)
 
         sources = self._corrected(source)
-        sct, raw_error = self._run(0, sources[0], progress)
-        disagreement_hu = self._average_into(sct, sources, progress) if self.models[1:] else None
+        (sct, raw_error, _), features, disagreement_hu = self._averaged(sources, progress)
+        metal = keep_metal(sct, source) if source.modality == "CBCT" else None
         if mask is not None or any(model.card.recipe.preparation.masked for model in self.models):
             kept = (source.body if mask else source.body_and_rim(_KEPT_RIM_MM)).array
             if scan.field_of_view is not None:
                 kept = kept & axial(scan.field_of_view).array
             np.copyto(sct.array, AIR_HU, where=~kept)
-        return Synthesis(on_axes_of(sct, scan.grid), scan, sources[0], raw_error, disagreement_hu)
+        sct = on_axes_of(sct, scan.grid)
+        return Synthesis(sct, scan, sources[0], raw_error, disagreement_hu, features, metal)
 
     def _corrected(self, source: Source) -> list[Source]:
         """Return what each model is given. N4 is slow, so those that want it share one run."""
@@ -115,23 +131,34 @@ class Ensemble:
         made = {kind: source.corrected(preparation) for kind, preparation in kinds.items()}
         return [made[preparation.bias_correction] for preparation in wanted]
 
-    def _average_into(
-        self, sct: Volume, sources: Sequence[Source], progress: Progress
-    ) -> float | None:
-        """Average the other models' results into the first's, and return how far they differ."""
-        inside = sources[0].body.array[_COMPARED]
-        samples = [sct.array[_COMPARED][inside]]
+    def _averaged(
+        self, sources: Sequence[Source], progress: Progress
+    ) -> tuple[NetworkResult, list[Array | None], float | None]:
+        """Return the first model's result with the mean sCT, all features, and the disagreement."""
+        first = self._run(0, sources[0], progress)
+        if len(sources) == 1:
+            return first, [first.features], None
+        total, features, inside = (
+            first.sct.array,
+            [first.features],
+            sources[0].body.array[_COMPARED],
+        )
+        samples = [total[_COMPARED][inside]]
         for index, source in enumerate(sources[1:], 1):
-            other = self._run(index, source, progress)[0]
-            samples.append(other.array[_COMPARED][inside])
-            sct.array[:] += other.array
+            other = self._run(index, source, progress)
+            samples.append(other.sct.array[_COMPARED][inside])
+            features.append(other.features)
+            total += other.sct.array
             del other
-        sct.array[:] /= len(self.models)
-        return float(np.abs(samples - np.mean(samples, axis=0)).mean()) if inside.any() else None
+        total /= len(sources)
+        spread_hu = np.abs(samples - np.mean(samples, axis=0))
+        return first, features, float(spread_hu.mean()) if inside.any() else None
 
-    def _run(self, index: int, source: Source, progress: Progress) -> tuple[Volume, Volume | None]:
+    def _run(self, index: int, source: Source, progress: Progress) -> NetworkResult:
         model, part = self.models[index], self._part(progress, index)
-        return run_on(source, model.card.recipe, lambda values: self._estimate(model, values, part))
+        return run_on(
+            source, model.card.recipe, model.method, lambda v: self._estimate(model, v, part)
+        )
 
     def _estimate(self, model: Model, source: torch.Tensor, progress: Progress) -> Estimate:
         method, settings = model.method, self.method_settings(model)
@@ -154,12 +181,16 @@ class Ensemble:
 
 
 def run_on(
-    source: Source, recipe: Recipe, estimate: Callable[[torch.Tensor], Estimate]
-) -> tuple[Volume, Volume | None]:
-    """Return a network's CT in HU on the source's grid, and any raw error on its own grid."""
+    source: Source,
+    recipe: Recipe,
+    method: Method[Any],
+    estimate: Callable[[torch.Tensor], Estimate],
+) -> NetworkResult:
+    """Take a source to the network's grid, call `estimate`, which runs `method`, and come back."""
     values, grid = to_network(source, recipe)
     sct, error = estimate(torch.from_numpy(values))
+    features = body_features(method, values, grid, source.body)
     del values
     raw_error = None if error is None else Volume(error.numpy(), grid)
     on_scan = from_network(Volume(sct.numpy(), grid), source.body.grid, recipe.preprocessing)
-    return on_scan, raw_error
+    return NetworkResult(on_scan, raw_error, features)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -10,18 +11,17 @@ from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks, frame_change, place_in_frame
 from synthct.core.hounsfield import GAS_BELOW_HU, MAX_HU, MIN_HU
 from synthct.core.recipe import Preparation
-from synthct.core.scan import Modality, Scan
-from synthct.core.verdict import Check, Status
+from synthct.core.scan import Scan
+from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
 from synthct.imaging.body import body_mask
 from synthct.imaging.field_of_view import field_of_view
+from synthct.imaging.metal import Metal, find_metal, shadow
 from synthct.imaging.morphology import axial, dilate, erode
 from synthct.resample import Warp, resample
 from synthct.synthesis.preprocessing import Source
 
-_METAL_ABOVE_HU = 2800
-_METAL_MARGIN_MM = 10.0
-_SMALLEST_METAL_MM3, _SMALLEST_IMPLANT_MM3 = 50.0, 5000.0
+_MOST_IMPLANT_CM3 = 5.0
 _SKIN_MM = 5.0
 # Tendons and ligaments are as dark as gas on an MR, but thinner and denser than this.
 _THINNEST_GAS_MM = {"MR": 8.0, "CBCT": 2.0}
@@ -49,7 +49,7 @@ def make_pair(
     ct: Scan,
     preparation: Preparation,
     *,
-    modality: Modality,
+    modality: Literal["MR", "CBCT"],
     mask: Volume | None = None,
     links: FrameLinks | None = None,
 ) -> tuple[RegisteredPair, list[Check]]:
@@ -60,7 +60,7 @@ def make_pair(
     warp, checks = _align(source, seen, ct, preparation, links)
 
     grid, ct_volume = seen.grid, ct.volume
-    ct_hu = resample(ct_volume, grid, fill=None, warp=warp).array.clip(MIN_HU, MAX_HU)
+    ct_hu = resample(ct_volume, grid, fill=None, warp=warp).array
     ct_seen = resample(field_of_view(ct, modality="CT"), grid, fill=0, warp=warp)
     measured = seen.array & ct_seen.array
     if mask is not None:
@@ -71,10 +71,11 @@ def make_pair(
             f"{ct.name} shows no tissue where {scan.name} has its body. Check that they belong "
             "together, and that any mask covers the patient."
         )
-    metal = inside & (ct_hu > _METAL_ABOVE_HU)
-    near_metal = dilate(metal, _steps(_METAL_MARGIN_MM, source)) if metal.any() else metal
+    metal = find_metal(seen.with_array(ct_hu), body=seen.with_array(inside))
+    near_metal = shadow(metal.mask, modality=modality).array
+    ct_hu = ct_hu.clip(MIN_HU, MAX_HU)
     pair = RegisteredPair(source, ct_hu, measured, near_metal | _moved_gas(source, ct_hu))
-    return pair, [*checks, _metal_check(seen.with_array(metal))]
+    return pair, [*checks, _metal_check(metal)]
 
 
 def _align(
@@ -126,15 +127,11 @@ def _moved_gas(source: Source, ct_hu: Array) -> Array:
     return np.asarray(pockets & erode(body, _steps(_SKIN_MM, source)))
 
 
-def _metal_check(metal: Volume) -> Check:
-    volume_mm3 = np.count_nonzero(metal.array) * metal.grid.voxel_volume_mm3
-    if volume_mm3 < _SMALLEST_METAL_MM3:
-        return Check("implant", "pass", "The CT shows no metal.")
-    status: Status = "fail" if volume_mm3 >= _SMALLEST_IMPLANT_MM3 else "review"
-    remark = "an implant" if status == "fail" else "it is kept out of the loss"
-    x, y, z = metal.grid.points_mm(np.median(np.argwhere(metal.array), axis=0)).tolist()
-    message = f"The CT shows {volume_mm3 / 1000:.2g} cm3 of metal: {remark}."
-    return Check("implant", status, message, (x, y, z))
+def _metal_check(metal: Metal) -> Check:
+    if sum(piece.volume_cm3 for piece in metal.implants) < _MOST_IMPLANT_CM3:
+        return metal.check(image="The CT", remedy="It and its streaks are kept out of the loss.")
+    remedy = "So large an implant spoils both scans far beyond itself."
+    return replace(metal.check(image="The CT", remedy=remedy), status="fail")
 
 
 def _steps(distance_mm: float, source: Source) -> int:

@@ -30,6 +30,7 @@ from synthct.synthesis.preprocessing import Source
 PREPARED_FORMAT = 1
 MANIFEST_NAME = "prepared.json"
 PAIRS_FOLDER = "pairs"
+REAL_CT_CHECK = "real CT"
 _DAMAGE = (OSError, KeyError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 Split: TypeAlias = Literal["training", "validation", "test", "left out"]
@@ -52,6 +53,10 @@ class PairFacts(Settings):
     fingerprint: str
     ct_fingerprint: str
     checks: tuple[Check, ...]
+
+    @property
+    def has_real_ct(self) -> bool:
+        return not any(c.name == REAL_CT_CHECK and c.status == "fail" for c in self.checks)
 
 
 class PreparedCase(PairFacts):

@@ -119,8 +119,7 @@ def check_case(
     )
     comparison = _compared(before, after, patient, contours, prescription_gy, links, options)
     checks = [*comparison.checks, *_validity(volumes[0], patient, region, calculation)]
-    if synthetic.provenance and synthetic.provenance.verdict == "fail":
-        checks.append(Check("sCT's verdict", "review", "The sCT failed its own checks."))
+    checks += dose_validity.sct_verdict_checks(synthetic.provenance, has_ct=ct is not None)
     notes = [*reference.notes, *synthetic.notes, *treatment.notes, *patient.notes]
     comparison = replace(
         comparison,

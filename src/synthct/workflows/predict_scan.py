@@ -14,7 +14,7 @@ from synthct.core.progress import Progress
 from synthct.core.provenance import Provenance
 from synthct.core.results import NOT_IN_JSON
 from synthct.core.scan import Modality, Scan
-from synthct.core.verdict import Check, Verdict, overall, reasons
+from synthct.core.verdict import Check, Verdict, overall, reasons, worst
 from synthct.core.volume import Volume
 
 if TYPE_CHECKING:  # With a planning CT alone, torch is never loaded.
@@ -164,7 +164,9 @@ class Predictor:
             raise InputError(f"{scan.name}: {error}") from error
         synthesis = ensemble.synthesise(scan, mask=mask, progress=progress)
         card = ensemble.models[0].card
-        checks = prediction_checks(synthesis, card, filled_in=filled_in)
+        checks = prediction_checks(
+            synthesis, [model.card for model in ensemble.models], filled_in=filled_in
+        )
         provenance = Provenance(
             method="+".join(dict.fromkeys(model.card.recipe.method for model in ensemble.models)),
             verdict=overall(checks),
@@ -200,7 +202,10 @@ def _with_planning_ct(
     adapted = adapt_planning_ct(
         scan, planning, modality=modality, model_sct=first.sct if first else None, progress=progress
     )
-    checks = [*(first.checks if first else ()), *adapted.checks]
+    by_name = {check.name: check for check in (first.checks if first else ())}
+    for check in adapted.checks:  # Both routes look for metal.
+        by_name[check.name] = worst([check, by_name.get(check.name, check)])
+    checks = list(by_name.values())
     settings = {"modality": modality, "frame": planning.frame, "couch": planning.couch}
     provenance = Provenance(
         method=f"{first.provenance.method}+planning-ct" if first else "planning-ct",

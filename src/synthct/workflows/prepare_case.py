@@ -11,6 +11,7 @@ from pathlib import Path
 from synthct.core.case import Case
 from synthct.core.checksum import checksum_of, file_checksum
 from synthct.core.errors import InputError
+from synthct.core.provenance import REGISTERED
 from synthct.core.recipe import Preparation
 from synthct.core.scan import Scan
 from synthct.core.verdict import Check
@@ -19,7 +20,7 @@ from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.file_lists import input_files
 from synthct.io.images import has_image_suffix, read_mask, read_scan
 from synthct.synthesis.pairing import RegisteredPair, make_pair
-from synthct.synthesis.prepared import PairFacts, PreparedData
+from synthct.synthesis.prepared import REAL_CT_CHECK, PairFacts, PreparedData
 from synthct.synthesis.preprocessing import fingerprint
 
 _PAIR_SETTINGS = {"registration", "bias_correction"}
@@ -80,7 +81,7 @@ def _facts(key: str, scan: Scan, ct: Scan, pair: RegisteredPair, checks: list[Ch
         kvp=ct.acquisition.kvp,
         fingerprint=fingerprint(scan),
         ct_fingerprint=fingerprint(ct),
-        checks=tuple(checks),
+        checks=(_real_ct_check(ct), *checks),
     )
 
 
@@ -89,7 +90,7 @@ def _real_pair(
 ) -> tuple[Scan, RegisteredPair, list[Check]]:
     scan = read_scan(case.source, modality=case.modality)
     modality = scan.acquisition.modality
-    if modality is None or modality != case.modality:
+    if modality is None or modality == "CT" or modality != case.modality:
         raise InputError(f"{scan.name} is listed as {case.modality} but is {modality}. Check it.")
     links = None
     if case.registration:
@@ -114,6 +115,14 @@ def _read_ct(path: Path) -> Scan:
         raise InputError(f"{path} is listed as the CT but is {ct.acquisition.modality}. Check it.")
     require_hounsfield(ct)
     return ct
+
+
+def _real_ct_check(ct: Scan) -> Check:
+    is_registered = ct.provenance is not None and ct.provenance.method == REGISTERED
+    if is_registered or not ct.acquisition.is_synthetic:
+        return Check(REAL_CT_CHECK, "pass", "The CT is not marked as synthetic.")
+    message = "The CT is itself a synthetic CT, whose errors a model would learn. Give a real one."
+    return Check(REAL_CT_CHECK, "fail", message)
 
 
 def _patient_check(scan: Scan, ct: Scan) -> Check:

@@ -25,6 +25,7 @@ from synthct.learning.history import CurvePoint, require_tensorboard
 from synthct.learning.methods import build_method
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
 from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
+from synthct.qa.evidence import validation_check
 from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.synthesis.training_pairs import with_data_settings
 from synthct.workflows.prepare import Prepared, prepare
@@ -201,10 +202,11 @@ class _Order:
             job.name if len(jobs) > 1 else "": workshop.make(job, self.recipes, self.work)
             for job in jobs
         }
+        notes = [*_unproven(fitted), *_notes(jobs, self.start)]
         trained = replace(
             _summary(fitted, self.folder),
             prepared=outcome,
-            notes=_notes(jobs, self.start) + ([_FOLDS_NOTE] if self.folds and outcome else []),
+            notes=notes + ([_FOLDS_NOTE] if self.folds and outcome else []),
             is_leader=workshop.fabric.is_global_zero,
             report=reporter.path,
         )
@@ -245,6 +247,15 @@ def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
     ]
     first = next(iter(fitted.values()))
     return Trained(first.card.recipe, _count(first.method.network), models)
+
+
+def _unproven(fitted: Mapping[str, Fitted]) -> list[str]:
+    checks = {name or "this model": validation_check(made.card) for name, made in fitted.items()}
+    return [
+        f"No sCT from {name} will pass. {check.message}"
+        for name, check in checks.items()
+        if check.status != "pass"
+    ]
 
 
 def _notes(jobs: Sequence[Job], start: Model | None) -> list[str]:

@@ -22,7 +22,8 @@ from synthct.learning.methods import build_method
 from synthct.learning.pairs import Pair
 from synthct.learning.store import Model
 from synthct.learning.trainer import Trainer
-from synthct.qa.scope import described, some_pairs
+from synthct.learning.validation import water_scores
+from synthct.qa.scope import described, described_anatomy, some_pairs
 from synthct.qa.uncertainty import calibrate
 from synthct.synthesis.ensemble import run_on
 from synthct.synthesis.prepared import PreparedData
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 _MOST_CALIBRATION_CASES = 16
+_FEWEST_STEPS_FOR_FEATURES = 100  # Those of a network that is still random fail ordinary scans.
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Workshop:
         minutes = chosen.minutes
         # Before any refit, while the validation cases are still unseen.
         calibration = self._calibrate(trainer.learner.averaged, job, recipe)
+        is_real = not recipe.preparation.simulated_cbcts and all(
+            c.has_real_ct for c in job.validation
+        )
+        water = water_scores(validation) if validation and is_real else None
         if refit:
             scored = [(point.validation.rmse, point) for point in curve if point.validation]
             chosen = min(scored, key=lambda item: item[0])[1]
@@ -96,6 +102,9 @@ class Workshop:
             trainer = self._run(again, training, [], folder / "refit", f"{stage} on all cases")
             minutes += trainer.curve[-1].minutes
 
+        anatomy = None
+        if chosen.step >= _FEWEST_STEPS_FOR_FEATURES or self.start:
+            anatomy = described_anatomy(self.prepared, job.cases, trainer.learner.averaged, recipe)
         card = Card(
             description=self.description,
             modality=job.cases[0].modality,
@@ -104,7 +113,9 @@ class Workshop:
             recipe=recipe,
             scope=self._scope(job, learned=len(training)),
             validation=chosen.validation,
+            water=water,
             calibration=calibration,
+            anatomy=anatomy,
             effort=Effort(
                 steps=chosen.step,
                 minutes=round(minutes, 2),
@@ -128,7 +139,9 @@ class Workshop:
                 return method.synthesise(source, settings, seed=0, progress=silent)
 
         pairs = some_pairs(self.prepared, job.validation, most=_MOST_CALIBRATION_CASES)
-        return calibrate((pair, *run_on(pair.source, recipe, estimate)) for pair in pairs)
+        return calibrate(
+            (pair, *run_on(pair.source, recipe, method, estimate)[:2]) for pair in pairs
+        )
 
     @property
     def _started_from(self) -> str | None:

@@ -119,16 +119,21 @@ class SliceUNet(nn.Module):
         parts = (self.downs, self.ups, self.encoder, self.decoder)
         return [weight for part in parts for weight in part.parameters() if weight.ndim > 1]
 
-    def forward(self, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Take (sample, channel, z + 2 * reach, y, x); return features, CT and log error."""
+    def encode(self, source: Tensor, *, levels: int | None = None) -> list[Tensor]:
+        """Take what `forward` takes, and return the features of the first levels, or of all."""
         windows = source.unfold(2, 2 * self.reach + 1, 1)
         slices = windows.shape[2]
         stacked = windows.permute(0, 2, 3, 4, 1, 5).flatten(4).flatten(0, 1).permute(0, 3, 1, 2)
         stacked = stacked.contiguous(memory_format=torch.channels_last)
         features = self.stem((stacked - _SOURCE_CENTRE).mul_(_SOURCE_GAIN)).relu_()
         skips = [self.encoder[0](features, slices)]
-        for down, stage in zip(self.downs, self.encoder[1:], strict=True):
+        for down, stage in zip(self.downs, self.encoder[1:levels], strict=False):
             skips.append(stage(down(skips[-1]).relu_(), slices))
+        return skips
+
+    def forward(self, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Take (sample, channel, z + 2 * reach, y, x); return features, CT and log error."""
+        skips, slices = self.encode(source), source.shape[2] - 2 * self.reach
         features = skips.pop()
         for up, stage in zip(self.ups[::-1], self.decoder[::-1], strict=True):
             features = stage(up(features).add_(skips.pop()).relu_(), slices)
