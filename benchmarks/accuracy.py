@@ -14,7 +14,7 @@ import synthct
 from synthct.core.hounsfield import BONE_ABOVE_HU
 from synthct.io.cases import find_cases
 from synthct.io.images import read_mask, read_volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 HEADER = "| | MAE (HU) | Bone MAE (HU) | Bone Dice | Edges |\n|---|---|---|---|---|"
 

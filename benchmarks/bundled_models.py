@@ -16,7 +16,7 @@ from synthct import Grid, Volume
 from synthct.core.grid import bounding_box
 from synthct.core.hounsfield import AIR_HU
 from synthct.io.images import read_volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 FOLDER = WORK / "bundled"
 RECIPES = ROOT / "benchmarks" / "recipes"

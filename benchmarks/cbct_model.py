@@ -10,7 +10,7 @@ from common import public_data
 import synthct
 from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU
 from synthct.io.images import read_volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 
 def main(model: str):

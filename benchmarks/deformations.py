@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from synthct.resample import Warp
+from synthct.sampling.resample import Warp
 
 
 def known_deformation(grid, seed, *, peak_mm=15.0):

@@ -18,7 +18,7 @@ from synthct.core.progress import silent
 from synthct.learning.cluster import join_cluster
 from synthct.learning.hardware import Hardware
 from synthct.learning.validation import score, water_scores
-from synthct.qa.scope import described, described_anatomy, some_pairs
+from synthct.qa.scan.scope import described, described_anatomy, some_pairs
 from synthct.synthesis.prepared import PreparedData
 from synthct.synthesis.training_pairs import training_pairs
 

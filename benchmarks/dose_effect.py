@@ -17,7 +17,7 @@ from scipy import ndimage
 import synthct
 from synthct.core.hounsfield import AIR_HU
 from synthct.io.images import read_mask, read_volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 RADIUS_MM, SKIN_MM = 25, 5
 SETTINGS = synthct.dose.DoseSettings(difference_noise_percent=0.15, whole_image=True)

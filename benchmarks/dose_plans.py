@@ -15,8 +15,8 @@ import synthct
 from synthct.io.rt.dose import read_dose
 from synthct.io.rt.plan import read_plan
 from synthct.io.rt.structures import read_structures
-from synthct.rasterise import rasterise
-from synthct.resample import resample
+from synthct.sampling.rasterise import rasterise
+from synthct.sampling.resample import resample
 
 FILES = {
     "raystation-brain-vmat": ("RP*", "RD*"),

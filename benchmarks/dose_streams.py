@@ -12,7 +12,7 @@ import synthct
 from synthct.core.hounsfield import GAS_BELOW_HU
 from synthct.dosimetry.density import load_density_curve
 from synthct.imaging.body import body_mask
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 TARGET_RADIUS_MM = 25
 

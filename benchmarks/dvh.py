@@ -14,7 +14,7 @@ from synthct.io.images import write_image
 from synthct.io.rt.dose import read_dose
 from synthct.io.rt.structures import read_structures
 from synthct.metrics.dvh import dvh
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 LEVELS = (98, 95, 50, 2)
 BIN_GY = 0.01

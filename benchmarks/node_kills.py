@@ -11,11 +11,11 @@ from collections import Counter
 from common import ROOT, WORK, machine, timed
 
 import synthct
-from synthct.workflows.phantom_cases import write_phantom_cases
+from synthct.workflows.demo.phantom_cases import write_phantom_cases
 
 sys.path.append(str(ROOT / "tests"))
-from node_stress import stress
-from tiny_models import TINY_CHANGES, tiny_phantom
+from support.node_stress import stress
+from support.tiny_models import TINY_CHANGES, tiny_phantom
 
 SERIES, SENDERS, KILLS = 50, 4, 10
 

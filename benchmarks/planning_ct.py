@@ -13,7 +13,7 @@ from synthct.core.scan import Scan
 from synthct.imaging.body import body_mask
 from synthct.imaging.cbct_simulation import simulate_cbct
 from synthct.io.images import read_volume
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.planning_ct import Planning, adapt_planning_ct
 
 

@@ -15,9 +15,9 @@ from synthct.core.progress import silent
 from synthct.core.recipe import Preparation
 from synthct.io.images import read_scan
 from synthct.learning.store import load_models, write_model
-from synthct.qa.uncertainty import calibrate
+from synthct.qa.scan.uncertainty import calibrate
 from synthct.synthesis.pairing import make_pair
-from synthct.workflows.predict_scan import Predictor
+from synthct.workflows.predict.scan import Predictor
 
 VALIDATION_PATIENTS = ("STS_024", "STS_036", "STS_037", "STS_046")
 

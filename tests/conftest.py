@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from synthct.cli.app import run
 
-pytest_plugins = ["tiny_models"]
+pytest_plugins = ["support.tiny_models"]
 
 IN_CI = bool(os.environ.get("CI"))
 SHARED = Path(__file__).resolve().parents[2] / "shared"

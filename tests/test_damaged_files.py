@@ -13,14 +13,14 @@ import warnings
 from pathlib import Path
 from random import Random
 
-import damage
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK
-from dicom_maker import enhanced, ramp, save, slices
-from rt_plans import device, plan_dataset, positions, saved
-from rt_shapes import centred_grid, circle, contoured, dicom_series
+from support import damage
+from support.dicom_maker import enhanced, ramp, save, slices
+from support.rt_plans import device, plan_dataset, positions, saved
+from support.rt_shapes import centred_grid, circle, contoured, dicom_series
 
 import synthct
 from synthct import InputError, Volume
@@ -37,7 +37,7 @@ from synthct.io.rt.plan import read_plan
 from synthct.io.rt.registration import read_registration, write_registration
 from synthct.io.rt.structure_writer import write_structures
 from synthct.io.rt.structures import read_structures
-from synthct.rasterise import rasterise
+from synthct.sampling.rasterise import rasterise
 
 pytestmark = pytest.mark.slow
 

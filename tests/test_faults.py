@@ -11,15 +11,14 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-import dicom_maker
 import numpy as np
 import pytest
-from rt_plans import ball, plan_dataset, saved, water_box
-from tiny_models import TINY_CHANGES, as_options
+from support import dicom_maker
+from support.rt_plans import ball, plan_dataset, saved, water_box
+from support.tiny_models import TINY_CHANGES, as_options
 
 from synthct import Scan, read_scan, write_image
 from synthct.cli.app import run
-from synthct.core import safe_write
 from synthct.core.provenance import Provenance
 from synthct.core.structures import StructureSet
 from synthct.dose import DoseSettings
@@ -27,6 +26,7 @@ from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.dicom.ct_series import write_ct_series
 from synthct.io.dicom.patient import with_patient
 from synthct.io.rt.structure_writer import write_structures
+from synthct.storage import safe_write
 
 pytestmark = pytest.mark.slow
 
@@ -119,9 +119,9 @@ def words(name, inputs, tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if name == "demo":
         quick = DoseSettings(voxel_mm=10, noise_percent=50, max_histories=2000)
-        monkeypatch.setattr("synthct.workflows.demo._TRAINING_PATIENTS", 1)
-        monkeypatch.setattr("synthct.workflows.demo.pelvis_phantom", coarse_phantom)
-        monkeypatch.setattr("synthct.workflows.demo.DoseSettings", lambda **_: quick)
+        monkeypatch.setattr("synthct.workflows.demo.command._TRAINING_PATIENTS", 1)
+        monkeypatch.setattr("synthct.workflows.demo.command.pelvis_phantom", coarse_phantom)
+        monkeypatch.setattr("synthct.workflows.demo.command.DoseSettings", lambda **_: quick)
     return [
         str(tiny_model if word == "MODEL" else inputs / word[3:] if word[:3] == "IN/" else word)
         for word in shlex.split(COMMANDS[name].line)

@@ -78,7 +78,7 @@ def prose_of(page):
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory, tiny_model):
-    from manual_inputs import write_inputs
+    from support.manual_inputs import write_inputs
 
     folder = tmp_path_factory.mktemp("inputs")
     write_inputs(folder, model=tiny_model)
@@ -88,7 +88,7 @@ def inputs(tmp_path_factory, tiny_model):
 @pytest.fixture
 def quick(monkeypatch):
     """Check each recipe as it is written, and then make the cuts. A node stops once it listens."""
-    from tiny_models import TINY_CHANGES
+    from support.tiny_models import TINY_CHANGES
 
     from synthct.dosimetry.calculation import DEFAULT_SETTINGS
     from synthct.imaging.registration import elastix
@@ -104,7 +104,7 @@ def quick(monkeypatch):
         cut = {"training.steps": 1} if full_size else cuts.get(method, {})
         return load_recipe(source, modality=modality, changes={**changes, **cut})
 
-    monkeypatch.setattr("synthct.workflows.train.load_recipe", small_recipe)
+    monkeypatch.setattr("synthct.workflows.train.command.load_recipe", small_recipe)
     monkeypatch.setattr("synthct.node.service.Node.wait", lambda node: None)
     monkeypatch.setitem(elastix._SETTINGS, "MaximumNumberOfIterations", ["4"])
     for key, value in ROUGH_DOSE.items():
@@ -116,7 +116,7 @@ def quick(monkeypatch):
 @pytest.fixture
 def save():
     """Save a file. A node's is checked, and then pointed at a destination of the test's own."""
-    from node_rig import archive, config_values
+    from support.node_rig import archive, config_values
 
     from synthct.node.config import node_settings
 

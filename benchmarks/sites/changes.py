@@ -17,7 +17,7 @@ from synthct.core.scan import Scan
 from synthct.imaging.body import body_mask
 from synthct.imaging.cbct_simulation import simulate_cbct
 from synthct.imaging.morphology import axial
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 TOLERANCE_HU = 50
 ANYWHERE = (planting.unchanged, planting.weight_loss, planting.gas, planting.bolus)

@@ -8,7 +8,7 @@ from sites.scans import every_ct
 from sites.sheets import Panel, Sheets
 from synthct.core.grid import bounding_box
 from synthct.imaging.morphology import axial
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 
 def patient_and_couch(ct):

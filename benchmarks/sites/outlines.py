@@ -12,8 +12,8 @@ from synthct.imaging.cbct_simulation import simulate_cbct
 from synthct.imaging.morphology import axial, dilate, erode
 from synthct.io.images import read_scan, read_volume
 from synthct.io.rt.structures import read_structures
-from synthct.rasterise import rasterise
-from synthct.resample import resample
+from synthct.sampling.rasterise import rasterise
+from synthct.sampling.resample import resample
 
 # The first row behind the densest row of a flat couch's top, read from profiles beside the patient.
 ROW_BEHIND_COUCH_TOP = {"pancreas-ct-cbct": 378, "pelvis-male": 196, "thorax-tumour": 207}

@@ -8,7 +8,7 @@ from scipy import ndimage
 import synthct
 from sites.sheets import Panel, Sheets
 from synthct.io.images import read_volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 from synthct.synthesis.planning_ct import Origin
 
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from synthct import Volume
 from synthct.imaging.morphology import axial, erode
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 FOLDER = WORK / "anatomy"
 WIDE_HU, SOFT_HU = (-1000, 1000), (-300, 300)

@@ -22,7 +22,7 @@ from synthct.core.scan import Scan
 from synthct.imaging.body import body_mask
 from synthct.io.images import read_scan, read_volume
 from synthct.learning.store import load_models
-from synthct.qa.anatomy import distance_limits, relative_distance
+from synthct.qa.scan.anatomy import distance_limits, relative_distance
 from synthct.synthesis.features import body_features
 from synthct.synthesis.preprocessing import Source, to_network
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 from common import public_data
-from dicom_maker import save
-from node_rig import series_of
-from rt_plans import device, item, plan_dataset, positions, saved
 from scipy.ndimage import gaussian_filter
+from support.dicom_maker import save
+from support.node_rig import series_of
+from support.rt_plans import device, item, plan_dataset, positions, saved
 
 import synthct
 from synthct import Grid, Volume
@@ -15,8 +15,8 @@ from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.images import read_volume
 from synthct.io.rt.dose import write_dose
 from synthct.io.rt.structure_writer import write_structures
-from synthct.resample import Warp, resample
-from synthct.workflows.phantom_cases import write_phantom_cases
+from synthct.sampling.resample import Warp, resample
+from synthct.workflows.demo.phantom_cases import write_phantom_cases
 
 SYNTHRAD_SHAPE = (99, 442, 465)
 SYNTHRAD_SPACING_MM = (3, 1, 1)

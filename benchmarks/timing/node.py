@@ -5,8 +5,8 @@ from functools import partial
 
 import pydicom
 from common import peak_memory_gb, public_data, timed
-from dicom_maker import new_uid, save
-from node_rig import NodeProcess, Orthanc, storescu, until
+from support.dicom_maker import new_uid, save
+from support.node_rig import NodeProcess, Orthanc, storescu, until
 
 from timing.inputs import thigh, write_series
 from timing.running import figure, print_header, print_row, race, scratch_folder

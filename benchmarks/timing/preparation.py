@@ -14,7 +14,7 @@ from synthct.core.parallel import thread_count
 from synthct.imaging import registration
 from synthct.imaging.registration.elastix import itk_image, spline_warp
 from synthct.io.images import read_volume
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 from timing.running import print_header, print_row, race, scratch_folder
 
 CASES = ("STS_009", "STS_026")

@@ -13,10 +13,10 @@ from .io.images import write_image as write_image
 from .learning.store import load_models as load_models
 from .node.service import serve as serve
 from .workflows.convert import convert as convert
-from .workflows.demo import demo as demo
-from .workflows.evaluate import evaluate as evaluate
+from .workflows.demo.command import demo as demo
+from .workflows.evaluate.command import evaluate as evaluate
 from .workflows.inspect import inspect as inspect
-from .workflows.predict import Patient as Patient
-from .workflows.predict import predict as predict
-from .workflows.prepare import prepare as prepare
-from .workflows.train import train as train
+from .workflows.predict.command import Patient as Patient
+from .workflows.predict.command import predict as predict
+from .workflows.prepare.command import prepare as prepare
+from .workflows.train.command import train as train

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 if TYPE_CHECKING:
-    from synthct.workflows.challenge_container import container as container
-    from synthct.workflows.challenge_zip import zip as zip
+    from synthct.workflows.challenge.container import container as container
+    from synthct.workflows.challenge.zip import zip as zip
 
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     "synthct",
     submod_attrs={
-        "workflows.challenge_container": ["container"],
-        "workflows.challenge_zip": ["zip"],
+        "workflows.challenge.container": ["container"],
+        "workflows.challenge.zip": ["zip"],
     },
 )

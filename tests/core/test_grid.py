@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from strategies import grids, voxel_points_mm
+from support.strategies import grids, voxel_points_mm
 
 from synthct import Grid, InputError
 from synthct.core.frames import FrameLinks, frame_change, place_in_frame

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from rt_plans import jaws, plan_of
+from support.rt_plans import jaws, plan_of
 
 from synthct.core.errors import InputError
 from synthct.core.plan import Collimator

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rt_plans import ball, jaws, plan_of, water_box
+from support.rt_plans import ball, jaws, plan_of, water_box
 
 from synthct.core.grid import Grid
 from synthct.core.volume import Volume

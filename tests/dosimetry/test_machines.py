@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from rt_plans import plan_of
+from support.rt_plans import plan_of
 
 from synthct.core.errors import InputError
 from synthct.dosimetry.density import load_density_curve, mass_density, materials_of

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
-from phantom_scans import distance_mm
 from scipy import ndimage
+from support.phantom_scans import distance_mm
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Grid

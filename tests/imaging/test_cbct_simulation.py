@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from phantom_scans import distance_mm
+from support.phantom_scans import distance_mm
 
 from synthct.core.errors import InputError
 from synthct.imaging.body import grey_scale

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from phantom_scans import distance_mm
+from support.phantom_scans import distance_mm
 
 from synthct.core.grid import Grid
 from synthct.core.volume import Volume

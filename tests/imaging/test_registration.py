@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from phantom_scans import bend, relocated, rigid_matrix
+from support.phantom_scans import bend, relocated, rigid_matrix
 
 from synthct.core.errors import InputError
 from synthct.core.grid import transform_points
@@ -11,7 +11,7 @@ from synthct.imaging.phantom import pelvis_phantom
 from synthct.imaging.registration import register
 from synthct.imaging.registration.checks import deformation_checks, volume_ratios
 from synthct.imaging.registration.similarity import across_contrasts, local_correlation
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 
 PHANTOM = pelvis_phantom(spacing_mm=(5, 5, 5))
 GRID, BODY = PHANTOM.ct.grid, PHANTOM.body

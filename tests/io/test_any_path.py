@@ -10,10 +10,10 @@ from pathlib import Path
 import nrrd
 import numpy as np
 import pytest
-from dicom_maker import ramp, save, slices
 from pydicom import uid
-from rt_plans import plan_dataset, saved
-from rt_shapes import centred_grid, dicom_series, sphere
+from support.dicom_maker import ramp, save, slices
+from support.rt_plans import plan_dataset, saved
+from support.rt_shapes import centred_grid, dicom_series, sphere
 
 import synthct
 from synthct.core.dose import Dose

@@ -8,13 +8,13 @@ import nrrd
 import numpy as np
 import pytest
 import SimpleITK
-from dicom_maker import brightest_mm, ramp, save, slices
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from isal import igzip
 from scipy import ndimage
-from strategies import grids
-from tiny_models import tiny_phantom
+from support.dicom_maker import brightest_mm, ramp, save, slices
+from support.strategies import grids
+from support.tiny_models import tiny_phantom
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Grid

@@ -4,7 +4,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
-from dicom_maker import at_heights, enhanced, ramp, save, slices
+from support.dicom_maker import at_heights, enhanced, ramp, save, slices
 
 import synthct
 from synthct import Grid, InputError, Volume
@@ -13,7 +13,7 @@ from synthct.io.cases import find_cases
 from synthct.io.formats.image_file import read_image_header
 from synthct.io.images import read_mask, read_scan, write_image
 from synthct.io.rt.dose import read_dose, write_dose
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 
 def zeros(*shape, origin_mm=(0, 0, 0)):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from rt_shapes import centred_grid, circle, contoured, sampled, sphere
+from support.rt_shapes import centred_grid, circle, contoured, sampled, sphere
 
 from synthct import Volume
 from synthct.core.structures import Structure

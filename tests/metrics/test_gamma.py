@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from rt_shapes import bell_gy, centred_grid, sampled
 from scipy.ndimage import gaussian_filter, map_coordinates
+from support.rt_shapes import bell_gy, centred_grid, sampled
 
 from synthct import InputError, Volume
 from synthct.io.rt.dose import read_dose

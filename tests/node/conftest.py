@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pydicom
 import pytest
-from node_rig import config_values, file_bytes
+from support.node_rig import config_values, file_bytes
 
 from synthct.core.provenance import Provenance
 from synthct.core.verdict import Check, reasons
@@ -14,7 +14,7 @@ from synthct.node.jobs import find_jobs
 from synthct.node.models import Route
 from synthct.node.store import Store
 from synthct.node.worker import Worker
-from synthct.workflows.predict_scan import Prediction
+from synthct.workflows.predict.scan import Prediction
 
 
 class Copier:

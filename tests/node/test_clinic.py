@@ -5,8 +5,8 @@ import subprocess
 import numpy as np
 import pydicom
 import pytest
-from dicom_maker import save
-from node_rig import (
+from support.dicom_maker import save
+from support.node_rig import (
     NodeProcess,
     Orthanc,
     fetch,
@@ -16,9 +16,9 @@ from node_rig import (
     until,
     write_config,
 )
-from node_stress import stress
-from phantom_scans import marker_mm, relocated, rigid_matrix
-from tiny_models import tiny_phantom
+from support.node_stress import stress
+from support.phantom_scans import marker_mm, relocated, rigid_matrix
+from support.tiny_models import tiny_phantom
 
 import synthct
 

@@ -5,8 +5,8 @@ import socket
 import tomllib
 
 import pytest
-from dicom_maker import slices
-from node_rig import archive, config_values, free_port, write_config
+from support.dicom_maker import slices
+from support.node_rig import archive, config_values, free_port, write_config
 
 import synthct
 from synthct.node.config import NodeSettings, node_settings

@@ -11,9 +11,9 @@ import stat
 from pathlib import Path
 
 import pytest
-from dicom_maker import ramp, slices
-from node_rig import archive, free_port, send, until, write_config
 from pynetdicom import evt
+from support.dicom_maker import ramp, slices
+from support.node_rig import archive, free_port, send, until, write_config
 
 import synthct
 from synthct.core.errors import InputError

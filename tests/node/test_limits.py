@@ -6,9 +6,9 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from dicom_maker import ramp, slices
-from node_rig import file_bytes, write_config
 from pynetdicom import AE
+from support.dicom_maker import ramp, slices
+from support.node_rig import file_bytes, write_config
 
 import synthct
 from synthct.node.intake import RefusalError

@@ -8,9 +8,9 @@ import urllib.error
 
 import numpy as np
 import pytest
-from dicom_maker import ramp, slices
-from node_rig import archive, config_values, fetch, free_port, send, until, write_config
 from pydicom import uid
+from support.dicom_maker import ramp, slices
+from support.node_rig import archive, config_values, fetch, free_port, send, until, write_config
 
 import synthct
 from synthct.node.config import NodeSettings

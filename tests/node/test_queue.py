@@ -5,8 +5,8 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from dicom_maker import ramp, slices
 from pydicom import uid
+from support.dicom_maker import ramp, slices
 
 import synthct
 from synthct.core.errors import InputError

@@ -1,7 +1,7 @@
 """Which rule a series takes, and which planning CT or Dixon series go with it."""
 
 import pytest
-from dicom_maker import ramp, slices
+from support.dicom_maker import ramp, slices
 
 import synthct
 from synthct.node.retention import remove_expired

@@ -2,19 +2,19 @@
 
 import re
 
-import dicom_maker
 import numpy as np
 import pytest
-from browser import chromium
 from scipy import ndimage
+from support import dicom_maker
+from support.browser import chromium
 
 import synthct
 from synthct.core.provenance import Provenance
 from synthct.core.structures import StructureSet
 from synthct.core.verdict import Check
 from synthct.imaging.phantom import pelvis_phantom
-from synthct.workflows.predict_scan import Prediction
-from synthct.workflows.reports.prediction import write_prediction_report
+from synthct.workflows.predict.report import write_prediction_report
+from synthct.workflows.predict.scan import Prediction
 
 pytestmark = pytest.mark.slow
 

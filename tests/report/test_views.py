@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rt_shapes import centred_grid, sampled
 from scipy.spatial.transform import Rotation
+from support.rt_shapes import centred_grid, sampled
 
 from synthct import Grid, Volume
 from synthct.core.grid import AXIAL_DIRECTIONS

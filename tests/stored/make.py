@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from node_rig import config_values, file_bytes, series_of
+from support.node_rig import config_values, file_bytes, series_of
 
 import synthct
 from synthct.core.card import MODEL_FORMAT
@@ -29,7 +29,7 @@ from synthct.node.sender import Sender
 from synthct.node.store import QUEUE_FORMAT, Store
 from synthct.node.worker import Worker
 from synthct.synthesis.prepared import PREPARED_FORMAT, PreparedData
-from synthct.workflows.phantom_cases import write_phantom_cases
+from synthct.workflows.demo.phantom_cases import write_phantom_cases
 
 STORED = Path(__file__).parent
 PREPARED, MODEL = STORED / f"prepared-{PREPARED_FORMAT}", STORED / f"model-{MODEL_FORMAT}"

@@ -9,8 +9,8 @@ import numpy as np
 import pydicom
 import pytest
 import torch
-from node_rig import archive, until
 from stored.make import ON_ANY_CPU, SMALLEST_NETWORK, STORED, pair_checksums, queue_settings
+from support.node_rig import archive, until
 
 import synthct
 from synthct.core.results import plain

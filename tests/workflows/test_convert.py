@@ -1,6 +1,6 @@
 import numpy as np
 import SimpleITK
-from dicom_maker import ramp, save, slices, voxel_mm
+from support.dicom_maker import ramp, save, slices, voxel_mm
 
 import synthct
 from synthct.core.provenance import Provenance

@@ -1,8 +1,8 @@
 import shutil
 
 import pytest
-from dicom_maker import instance, item, new_uid, ramp, save, slices
 from pydicom import uid
+from support.dicom_maker import instance, item, new_uid, ramp, save, slices
 
 import synthct
 from synthct.core.errors import InputError

@@ -2,10 +2,10 @@
 
 import zipfile
 
-import dicom_maker
 import numpy as np
 import pytest
-from tiny_models import TINY_CHANGES, as_options
+from support import dicom_maker
+from support.tiny_models import TINY_CHANGES, as_options
 
 from synthct.imaging.phantom import pelvis_phantom
 

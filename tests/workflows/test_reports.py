@@ -8,13 +8,13 @@ import shutil
 import weakref
 from dataclasses import replace
 
-import dicom_maker
 import numpy as np
 import pytest
 from PIL import Image
-from rt_plans import ball, plan_dataset, saved, water_box
-from rt_shapes import bell_gy, centred_grid, sampled
-from tiny_models import TINY_CHANGES, tiny_phantom
+from support import dicom_maker
+from support.rt_plans import ball, plan_dataset, saved, water_box
+from support.rt_shapes import bell_gy, centred_grid, sampled
+from support.tiny_models import TINY_CHANGES, tiny_phantom
 
 import synthct
 from synthct.core.dose import Dose
@@ -24,13 +24,13 @@ from synthct.core.scan import Identity, Scan
 from synthct.core.structures import StructureSet
 from synthct.core.verdict import Check
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL
-from synthct.workflows import evaluate as evaluate_module
-from synthct.workflows import predict_scan
-from synthct.workflows.predict_scan import Prediction
-from synthct.workflows.reports.dose import comparison_page
-from synthct.workflows.reports.dose_tables import structure_table
-from synthct.workflows.reports.prediction import prediction_page
-from synthct.workflows.reports.whole_case import write_poster, write_whole_report
+from synthct.workflows.demo.report import write_poster, write_whole_report
+from synthct.workflows.dose.report import comparison_page
+from synthct.workflows.dose.tables import structure_table
+from synthct.workflows.evaluate import command as evaluate_module
+from synthct.workflows.predict import scan as predict_scan
+from synthct.workflows.predict.report import prediction_page
+from synthct.workflows.predict.scan import Prediction
 
 GRID = centred_grid((10, 16, 16), 6)
 BODY = sampled(lambda x, y, z: np.hypot(x, y) < 35, GRID)
@@ -55,7 +55,7 @@ def record(path):
 def judged(monkeypatch, status):
     """Make every prediction's verdict `status`."""
     checks = [Check("planted", status, f"A planted {status}.")]
-    monkeypatch.setattr("synthct.qa.prediction_checks.prediction_checks", lambda *_, **__: checks)
+    monkeypatch.setattr("synthct.qa.scan.checks.prediction_checks", lambda *_, **__: checks)
 
 
 @pytest.fixture

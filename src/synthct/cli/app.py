@@ -10,9 +10,9 @@ import cyclopts
 from synthct.cli import challenge as challenge_commands
 from synthct.cli.convert import convert
 from synthct.cli.demo import demo
-from synthct.cli.dose_calculate import calculate
-from synthct.cli.dose_check import check
-from synthct.cli.dose_compare import compare
+from synthct.cli.dose.calculate import calculate
+from synthct.cli.dose.check import check
+from synthct.cli.dose.compare import compare
 from synthct.cli.evaluate import evaluate
 from synthct.cli.inspect import inspect
 from synthct.cli.output import show_error

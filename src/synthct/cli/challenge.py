@@ -23,7 +23,7 @@ from synthct.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from synthct.workflows.challenge_case import Entry
+    from synthct.workflows.challenge.case import Entry
 
 
 @Parameter(name="*")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from synthct.cli.output import Json, Output, Overwrite, progress_bars, show, show_lines
 
 if TYPE_CHECKING:
-    from synthct.workflows.demo import Demo
+    from synthct.workflows.demo.command import Demo
 
 
 def demo(
@@ -24,7 +24,7 @@ def demo(
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
         steps: How many steps to train for.
     """
-    from synthct.workflows import demo as workflow
+    from synthct.workflows.demo import command as workflow
 
     with progress_bars() as progress:
         result = workflow.demo(output, steps=steps, overwrite=overwrite, progress=progress)
@@ -32,8 +32,8 @@ def demo(
 
 
 def _show_demo(result: Demo) -> None:
-    from synthct.cli.dose_calculate import show_calculation
-    from synthct.cli.dose_compare import show_comparison
+    from synthct.cli.dose.calculate import show_calculation
+    from synthct.cli.dose.compare import show_comparison
     from synthct.cli.evaluate import show_evaluation
     from synthct.cli.predict import show_prediction
 

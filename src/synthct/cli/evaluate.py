@@ -18,7 +18,7 @@ from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
     from synthct.metrics.evaluation import Evaluation
-    from synthct.workflows.evaluate_cohort import CohortEvaluation
+    from synthct.workflows.evaluate.cohort import CohortEvaluation
 
 _SEEN = "seen by the model in training, so the scores flatter it"
 
@@ -56,9 +56,9 @@ def evaluate(
         versus: A second method's sCTs, to compare with case by case.
         csv: Write a row per case to this file.
     """
-    from synthct.workflows import evaluate as workflow
     from synthct.workflows.batch import batch_exit_status
-    from synthct.workflows.evaluate_cohort import CohortEvaluation
+    from synthct.workflows.evaluate import command as workflow
+    from synthct.workflows.evaluate.cohort import CohortEvaluation
 
     with progress_bars() as progress:
         result = workflow.evaluate(
@@ -89,7 +89,7 @@ def evaluate(
 
 def show_evaluation(result: Evaluation) -> None:
     """Print one case's scores."""
-    from synthct.workflows.reports.evaluation_tables import scores, tissue_table
+    from synthct.workflows.evaluate.tables import scores, tissue_table
 
     show_table(("Metric", "Value"), scores(result).items())
     tissues = tissue_table(result)
@@ -110,7 +110,7 @@ def _was_seen(result: Evaluation) -> bool:
 def _show_cohort(result: CohortEvaluation) -> None:
     from synthct.metrics.evaluation import BODY_MASK
     from synthct.report.blocks import number, summary_table
-    from synthct.workflows.reports.evaluation_tables import case_figures, headed, paired_table
+    from synthct.workflows.evaluate.tables import case_figures, headed, paired_table
 
     cases = {name: case_figures(found) for name, found in result.cases.items()}
     show_table(

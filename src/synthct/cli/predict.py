@@ -22,8 +22,8 @@ from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import CheckError
 
 if TYPE_CHECKING:
-    from synthct.workflows.predict import CohortPrediction
-    from synthct.workflows.predict_scan import Prediction
+    from synthct.workflows.predict.command import CohortPrediction
+    from synthct.workflows.predict.scan import Prediction
 
 
 def predict(
@@ -91,7 +91,7 @@ def predict(
         equipment: A TOML file of the site's labels for DICOM output.
         force: Write an sCT whose verdict is fail, marked as such.
     """
-    from synthct.workflows import predict as workflow
+    from synthct.workflows.predict import command as workflow
 
     facts = (reference, patient_id, patient_name, patient_position)
     with progress_bars() as progress:

@@ -18,7 +18,7 @@ from synthct.cli.output import (
 from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
-    from synthct.workflows.prepare import Prepared
+    from synthct.workflows.prepare.command import Prepared
 
 _SIMULATIONS_PER_CT = 4
 
@@ -55,8 +55,8 @@ def prepare(
         export: Also write each registered CT in its source's frame, and a case list per split.
         overwrite: Allow other settings or another test set than before.
     """
-    from synthct.workflows import prepare as workflow
     from synthct.workflows.batch import batch_exit_status
+    from synthct.workflows.prepare import command as workflow
 
     named = {
         "preparation.registration": registration,

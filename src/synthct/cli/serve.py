@@ -64,8 +64,8 @@ def serve(
 
 
 def _give_example(path: Path | None, *, json: bool) -> None:
-    from synthct.core.safe_write import write_text
     from synthct.node.config import EXAMPLE
+    from synthct.storage.safe_write import write_text
 
     shown = text = EXAMPLE.read_text(encoding="utf-8")
     if path:

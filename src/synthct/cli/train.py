@@ -22,7 +22,7 @@ from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import SynthctError
 
 if TYPE_CHECKING:
-    from synthct.workflows.train import Trained
+    from synthct.workflows.train.command import Trained
 
 
 def train(
@@ -67,8 +67,8 @@ def train(
         dry_run: Only print the full recipe and the number of parameters.
         resume: Go on from the checkpoints of an interrupted run.
     """
-    from synthct.workflows import train as workflow
     from synthct.workflows.batch import batch_exit_status
+    from synthct.workflows.train import command as workflow
 
     try:
         with progress_bars() as progress:

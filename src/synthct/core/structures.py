@@ -37,7 +37,7 @@ class DensityOverride:
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """One named region. `synthct.rasterise` puts it on a grid.
+    """One named region. `sampling.rasterise` puts it on a grid.
 
     Attributes:
         region: Contours, or a boolean mask.

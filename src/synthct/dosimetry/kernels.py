@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 
-from synthct.core.checksum import checksum_of, file_checksum
 from synthct.core.compiled import compiled
 from synthct.core.volume import Array
+from synthct.storage.checksum import checksum_of, file_checksum
 
 Vector: TypeAlias = tuple[float, float, float]
 Function = TypeVar("Function", bound=Callable[..., object])

@@ -4,7 +4,7 @@ import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.volume import Volume, require_same_grid
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 _SAMPLES = 15_000
 _ITERATIONS = (20, 15, 10)

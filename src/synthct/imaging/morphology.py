@@ -8,7 +8,7 @@ from scipy import ndimage
 from synthct.core.grid import Grid
 from synthct.core.parallel import spans
 from synthct.core.volume import Array, Volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 _SLAB_VOXELS = 2**18
 

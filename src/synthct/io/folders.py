@@ -6,7 +6,7 @@ from pathlib import Path
 
 from synthct.core.errors import InputError
 from synthct.core.limits import MAX_FILES
-from synthct.core.safe_write import PARTIAL_PREFIX
+from synthct.storage.safe_write import PARTIAL_PREFIX
 
 _LITTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
 

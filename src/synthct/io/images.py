@@ -27,7 +27,7 @@ from synthct.io.formats.image_file import (
     write_image,
 )
 from synthct.io.formats.voxels import affine_from_steps
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 if TYPE_CHECKING:
     import SimpleITK

@@ -9,7 +9,7 @@ from types import ModuleType
 from synthct.core.errors import InputError
 from synthct.core.volume import Volume
 from synthct.io.images import read_volume, write_image
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 
 def require_totalsegmentator() -> ModuleType:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import output_file
+from synthct.storage.safe_write import output_file
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _MOST_BYTES = 2**26

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import output_file
-from synthct.core.stored import require_known_format
+from synthct.storage.safe_write import output_file
+from synthct.storage.versions import require_known_format
 
 CHECKPOINT_NAME = "checkpoint.pt"
 _FORMAT = 1

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from synthct.core.checksum import file_checksum
 from synthct.core.errors import InputError
 from synthct.learning.method import Batch
 from synthct.learning.pairs import HU_PER_UNIT
+from synthct.storage.checksum import file_checksum
 
 
 class FeatureLoss:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from synthct.core.card import Scores
 from synthct.core.errors import InputError
-from synthct.core.safe_write import write_text
 from synthct.core.settings import Settings
+from synthct.storage.safe_write import write_text
 
 
 class CurvePoint(Settings):

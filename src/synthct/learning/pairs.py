@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from synthct.core.hounsfield import BONE_ABOVE_HU
-from synthct.core.safe_write import output_folder
 from synthct.core.volume import Array
+from synthct.storage.safe_write import output_folder
 
 HU_PER_UNIT = 1000.0
 """Networks see CT numbers divided by this, whatever the image."""

@@ -77,7 +77,7 @@ def _random_turn(augmentation: Augmentation, random: np.random.Generator) -> Arr
 def _fill(
     block: Array, image: Array, index_map: Array, *, first_slice: int = 0, label: bool = False
 ) -> None:
-    from synthct.interpolation import fill_slices  # numba is slow to load; prediction skips it.
+    from synthct.sampling.kernels import fill_slices  # numba is slow to load; prediction skips it.
 
     outside = float(UNUSED) if label else np.nan
     fill_slices(

@@ -13,14 +13,14 @@ from typing import Any, TypeAlias
 import safetensors.torch
 from torch import nn
 
-from synthct.core.bundled import bundled_models, model_folder
 from synthct.core.card import CARD_NAME, MODEL_FORMAT, Card
-from synthct.core.checksum import checksum_of, file_checksum
 from synthct.core.errors import InputError
 from synthct.core.settings import suggestion
-from synthct.core.stored import load_stored
 from synthct.learning.method import Method
 from synthct.learning.methods import build_method
+from synthct.storage.bundled import bundled_models, model_folder
+from synthct.storage.checksum import checksum_of, file_checksum
+from synthct.storage.versions import load_stored
 
 WEIGHTS_NAME = "weights.safetensors"
 MODEL_FILES = (CARD_NAME, WEIGHTS_NAME)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from synthct.core.checksum import checksum_of
 from synthct.core.errors import CheckError
 from synthct.core.progress import Progress
 from synthct.core.recipe import Training
@@ -23,6 +22,7 @@ from synthct.learning.history import CurvePoint, write_logs
 from synthct.learning.learner import Learner
 from synthct.learning.pairs import Pair, release_pairs
 from synthct.learning.validation import score
+from synthct.storage.checksum import checksum_of
 
 CHECKPOINT_SECONDS = 40.0
 _WARM_UP_SHARE = 0.03

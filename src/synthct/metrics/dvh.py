@@ -7,8 +7,8 @@ import numpy as np
 from synthct.core.grid import Floats
 from synthct.core.structures import Structure
 from synthct.core.volume import Array, Volume
-from synthct.rasterise import coverage, in_frame, sample_mask
-from synthct.resample import resample
+from synthct.sampling.rasterise import coverage, in_frame, sample_mask
+from synthct.sampling.resample import resample
 
 
 @dataclass(frozen=True, eq=False)

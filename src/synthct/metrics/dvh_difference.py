@@ -10,8 +10,8 @@ from synthct.core.results import NOT_IN_JSON
 from synthct.core.structures import Structure
 from synthct.core.volume import Volume
 from synthct.metrics.dvh import Dvh, dvh_at
-from synthct.rasterise import coverage, sample_mask
-from synthct.resample import resample
+from synthct.sampling.rasterise import coverage, sample_mask
+from synthct.sampling.resample import resample
 
 ORGAN_STATISTICS = ("D2", "mean")
 _CURVE_POINTS = 501

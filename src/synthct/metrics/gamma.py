@@ -8,8 +8,8 @@ import numpy as np
 from synthct.core.errors import InputError
 from synthct.core.parallel import spans, thread_map
 from synthct.core.volume import Array, Volume
-from synthct.rasterise import coverage
-from synthct.resample import resample
+from synthct.sampling.rasterise import coverage
+from synthct.sampling.resample import resample
 
 MAP_LIMIT = 2.0
 _POINTS_PER_TASK = 20_000

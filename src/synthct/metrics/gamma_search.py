@@ -15,7 +15,7 @@ import numpy as np
 from synthct.core.compiled import compiled
 from synthct.core.grid import Floats
 from synthct.core.volume import Array
-from synthct.interpolation import linear_at, map_index
+from synthct.sampling.kernels import linear_at, map_index
 
 _STEP = 0.1
 _TREE_DEPTH = 4

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from synthct.core.bundled import model_folder
 from synthct.core.settings import Settings, load_settings, suggestion
 from synthct.io.dicom.equipment import Equipment
+from synthct.storage.bundled import model_folder
 
 EXAMPLE = Path(__file__).with_name("example.toml")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from synthct.core.errors import InputError
 from synthct.node.config import NodeSettings, Rule
-from synthct.workflows.predict_scan import Predictor
+from synthct.workflows.predict.scan import Predictor
 
 
 @dataclass(frozen=True)

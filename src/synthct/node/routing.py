@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from pydicom.dataset import Dataset
 
-from synthct.core.checksum import checksum_of
 from synthct.core.errors import InputError
 from synthct.core.verdict import Verdict
 from synthct.io.dicom.acquisition import is_deformed, read_acquisition
@@ -17,6 +16,7 @@ from synthct.node.config import Match, NodeSettings, PlanningCts, Rule
 from synthct.node.intake import transfer_doubts
 from synthct.node.jobs import PLANNING_CT, Job, State, find_jobs
 from synthct.node.store import Store
+from synthct.storage.checksum import checksum_of
 
 _NEARLY_TWICE = 1.9
 

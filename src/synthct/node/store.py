@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from synthct.core.errors import InputError, SynthctError
-from synthct.core.safe_write import require_free_file
-from synthct.core.stored import require_known_format
+from synthct.storage.safe_write import require_free_file
+from synthct.storage.versions import require_known_format
 
 QUEUE_FORMAT = 1
 QUEUE_NAME = "queue.sqlite"

@@ -28,8 +28,8 @@ from synthct.node.routing import (
 from synthct.node.store import Store
 from synthct.synthesis.planning_ct import Planning
 from synthct.synthesis.planning_ct.checks import require_planning_ct
-from synthct.workflows.predict_scan import Prediction
-from synthct.workflows.reports.prediction import summary_picture, write_prediction_report
+from synthct.workflows.predict.report import summary_picture, write_prediction_report
+from synthct.workflows.predict.scan import Prediction
 
 _ANY_LENGTH = Match(least_length_mm=0)
 

@@ -40,7 +40,7 @@ def read_record(report: Path) -> Record | None:
 
     import pydantic  # It is slow to load.
 
-    from synthct.core.stored import require_known_format
+    from synthct.storage.versions import require_known_format
 
     try:
         values = dict(json.loads(found[1]))

@@ -12,10 +12,10 @@ from synthct.core.grid import Box, Floats, Grid, bounding_box
 from synthct.core.parallel import spans, thread_map
 from synthct.core.structures import Structure
 from synthct.core.volume import Array, Volume
-from synthct.rasterise import rasterise
 from synthct.report.charts import colour_of
 from synthct.report.scales import Scale
-from synthct.resample import resample
+from synthct.sampling.rasterise import rasterise
+from synthct.sampling.resample import resample
 
 _VOXELS_IN_ALL = 12_000_000
 _SURVEY_STEP = 4

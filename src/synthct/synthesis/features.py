@@ -11,7 +11,7 @@ from torch.nn import functional
 from synthct.core.grid import Grid
 from synthct.core.volume import Array, Volume
 from synthct.learning.method import Method
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 _SLICES = 16
 _MOST_PLACES = 2000

@@ -18,7 +18,7 @@ from synthct.imaging.body import body_mask
 from synthct.imaging.field_of_view import field_of_view
 from synthct.imaging.metal import Metal, find_metal, shadow
 from synthct.imaging.morphology import axial, dilate, erode
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.preprocessing import Source
 
 _MOST_IMPLANT_CM3 = 5.0

@@ -18,12 +18,12 @@ import numpy as np
 from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.recipe import Preparation, Spacing
-from synthct.core.safe_write import output_file, write_text
 from synthct.core.scan import Acquisition
 from synthct.core.settings import Settings
-from synthct.core.stored import load_stored
 from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
+from synthct.storage.safe_write import output_file, write_text
+from synthct.storage.versions import load_stored
 from synthct.synthesis.pairing import RegisteredPair
 from synthct.synthesis.preprocessing import Source
 

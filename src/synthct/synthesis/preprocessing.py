@@ -18,7 +18,7 @@ from synthct.imaging.bias import correct_bias
 from synthct.imaging.body import grey_scale
 from synthct.imaging.morphology import axial, dilate
 from synthct.learning.pairs import HU_PER_UNIT
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 _CROP_MARGIN_MM = 8.0
 _STEEPEST_TILT_DEG = 20.0

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from synthct.core.checksum import checksum_of
 from synthct.core.errors import InputError
 from synthct.core.hounsfield import AIR_HU
 from synthct.core.progress import Progress
 from synthct.core.recipe import Recipe
 from synthct.core.version import __version__
 from synthct.learning.pairs import LEARNED, SCORED, Pair, write_pair
+from synthct.storage.checksum import checksum_of
 from synthct.synthesis.pairing import RegisteredPair
 from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.synthesis.preprocessing import onto_network_grid, to_network

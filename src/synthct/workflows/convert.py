@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from synthct.core.errors import InputError
-from synthct.core.paths import require_no_input_in
 from synthct.io.geometry_summary import Geometry
 from synthct.io.images import ImageSource, read_scan, require_free_image_file, write_image
 from synthct.io.provenance import UNKNOWN_PROVENANCE
+from synthct.storage.paths import require_no_input_in
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK
-from dicom_maker import (
+from hypothesis import given
+from support.dicom_maker import (
     SAGITTAL,
     ramp,
     save,
     slices,
     voxel_mm,
 )
-from hypothesis import given
-from strategies import grids, voxel_points_mm
+from support.strategies import grids, voxel_points_mm
 
 from synthct.core.errors import CheckError, InputError
 from synthct.core.grid import Grid

@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK
-from dicom_maker import (
+from support.dicom_maker import (
     instance,
     ramp,
     save,
@@ -16,7 +16,7 @@ from dicom_maker import (
 from synthct.core.errors import InputError
 from synthct.io.dicom.files import open_dicom
 from synthct.io.images import read_scan, read_volume
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 
 @pytest.mark.parametrize("implicit", [True, False])

@@ -3,16 +3,16 @@ import subprocess
 import numpy as np
 import pydicom
 import pytest
-from dicom_maker import (
+from pydicom import uid
+from pydicom.data import get_testdata_file
+from pydicom.encaps import encapsulate, generate_frames
+from support.dicom_maker import (
     enhanced,
     new_uid,
     ramp,
     save,
     slices,
 )
-from pydicom import uid
-from pydicom.data import get_testdata_file
-from pydicom.encaps import encapsulate, generate_frames
 
 from synthct.core.errors import InputError
 from synthct.io.images import read_scan, read_volume

@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
-from dicom_maker import (
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom import uid
+from scipy.spatial.transform import Rotation
+from support.dicom_maker import (
     AXIAL,
     ORIGIN_MM,
     SAGITTAL,
@@ -13,11 +17,7 @@ from dicom_maker import (
     slices,
     voxel_mm,
 )
-from hypothesis import given
-from hypothesis import strategies as st
-from pydicom import uid
-from scipy.spatial.transform import Rotation
-from strategies import triples, voxel_points_mm
+from support.strategies import triples, voxel_points_mm
 
 from synthct.core.errors import InputError
 from synthct.io.images import read_scan, read_volume

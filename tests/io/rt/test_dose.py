@@ -4,8 +4,8 @@ import numpy as np
 import pydicom
 import pytest
 from hypothesis import given
-from rt_shapes import centred_grid, sampled, validator_errors
-from strategies import grids
+from support.rt_shapes import centred_grid, sampled, validator_errors
+from support.strategies import grids
 
 from synthct import InputError
 from synthct.core.dose import Dose

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from pydicom import uid
-from rt_plans import device, plan_dataset, positions, saved
+from support.rt_plans import device, plan_dataset, positions, saved
 
 from synthct.core.errors import InputError
 from synthct.dosimetry.machines import machine_for

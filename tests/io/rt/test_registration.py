@@ -1,8 +1,8 @@
 import numpy as np
 import pydicom
 import pytest
-from rt_shapes import centred_grid, dicom_series, validator_errors
 from scipy.spatial.transform import Rotation
+from support.rt_shapes import centred_grid, dicom_series, validator_errors
 
 from synthct import InputError
 from synthct.core.frames import frame_change

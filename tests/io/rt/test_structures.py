@@ -5,7 +5,7 @@ import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rt_shapes import (
+from support.rt_shapes import (
     centred_grid,
     centroid_mm,
     circle,
@@ -16,7 +16,7 @@ from rt_shapes import (
     validator_errors,
     volume_mm3,
 )
-from strategies import grids
+from support.strategies import grids
 
 from synthct import InputError, Volume
 from synthct.core.structures import DensityOverride, Structure, StructureSet
@@ -25,7 +25,7 @@ from synthct.io.rt.objects import item
 from synthct.io.rt.structure_writer import write_structures
 from synthct.io.rt.structures import read_structures
 from synthct.io.rt.tracing import trace
-from synthct.rasterise import rasterise
+from synthct.sampling.rasterise import rasterise
 
 GRID = centred_grid((5, 60, 60), (2, 1, 1), frame_uid="1.2")
 

@@ -15,7 +15,7 @@ from synthct.imaging.cbct_simulation.artefacts import as_measured, moved, views_
 from synthct.imaging.cbct_simulation.cone_beam import SOURCE_MM, Detector, project, reconstruct
 from synthct.imaging.morphology import axial, on_axes_of
 from synthct.imaging.smoothing import smooth
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 __all__ = ["simulate_cbct"]
 

@@ -15,7 +15,7 @@ from synthct.imaging.registration.checks import registration_checks
 from synthct.imaging.registration.deformable import deform
 from synthct.imaging.registration.pyramid import Subject, build_pyramid
 from synthct.imaging.registration.rigid import align_rigidly
-from synthct.resample import Warp
+from synthct.sampling.resample import Warp
 
 __all__ = ["Registration", "register"]
 

@@ -7,7 +7,7 @@ from synthct.core.grid import Floats
 from synthct.imaging.registration.deformable import deform
 from synthct.imaging.registration.pyramid import Level
 from synthct.imaging.smoothing import smooth
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 _DEEP_SIGMA_MM, _DEEP_SHARE = 10.0, 0.95  # Together, 16 mm or more under a flat skin.
 _LAYER_SIGMA_MM, _LAYER_SHARE = 4.0, 0.4  # Together, a layer of 4 mm or more.

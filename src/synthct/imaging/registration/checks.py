@@ -6,7 +6,7 @@ from synthct.core.grid import Grid
 from synthct.core.verdict import Check, Status
 from synthct.core.volume import Array, Volume
 from synthct.imaging.registration.pyramid import Level
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 
 # Each pair of limits: where a review is asked for, and where the case fails.
 _OVERLAP = (0.5, 0.2)

@@ -17,7 +17,7 @@ from synthct.core.volume import Array
 from synthct.imaging.registration.kernels import sample_with_slopes
 from synthct.imaging.registration.pyramid import Level
 from synthct.imaging.smoothing import along_axes
-from synthct.resample import Warp
+from synthct.sampling.resample import Warp
 
 _BENDING_MM2 = 200.0
 _STRETCHING = 0.03

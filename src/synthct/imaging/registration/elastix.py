@@ -11,7 +11,7 @@ from synthct.core.parallel import thread_count
 from synthct.core.volume import Volume
 from synthct.imaging.morphology import axial
 from synthct.imaging.registration.pyramid import Subject
-from synthct.resample import Warp
+from synthct.sampling.resample import Warp
 
 _FIELD_STEP_MM = 3.0
 _RIM_MM = 20.0  # With less air in its mask, elastix can shrink the body.

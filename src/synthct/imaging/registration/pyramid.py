@@ -14,7 +14,7 @@ from synthct.imaging.registration.similarity import (
     local_correlation,
 )
 from synthct.imaging.smoothing import smooth
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 
 FEWEST_POINTS = 50
 _FINEST_MM = 1.2

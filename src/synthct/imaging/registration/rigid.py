@@ -10,7 +10,7 @@ from synthct.core.grid import Floats, transform_points
 from synthct.core.volume import Array
 from synthct.imaging.registration.kernels import SEARCH_BINS, sample_with_slopes, shift_scores
 from synthct.imaging.registration.pyramid import Level, equalised
-from synthct.resample import Warp
+from synthct.sampling.resample import Warp
 
 _SEARCH_POINTS = 1200
 _SEARCH_SHIFTS = 12_000

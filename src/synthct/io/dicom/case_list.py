@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import output_folder, require_free_file, require_free_folder, together
 from synthct.io.dicom.acquisition import read_date
 from synthct.io.dicom.pairing import Pairing
 from synthct.io.dicom.stacks import Stack
 from synthct.io.file_lists import LIST_SUFFIX, file_list_text, relative_text
 from synthct.io.tables import write_csv
+from synthct.storage.safe_write import (
+    output_folder,
+    require_free_file,
+    require_free_folder,
+    together,
+)
 
 _RT_COLUMNS = ("registration", "structures", "plan", "dose")
 _LIST_NAMES = (f"*{LIST_SUFFIX}",)

@@ -20,7 +20,6 @@ from synthct.core.grid import Grid
 from synthct.core.hounsfield import AIR_HU, MAX_EXTENDED_HU, MIN_HU
 from synthct.core.limits import require_size_within_limits
 from synthct.core.provenance import Provenance
-from synthct.core.safe_write import output_folder, require_free_folder
 from synthct.core.scan import Identity, Scan
 from synthct.core.volume import Array, Volume
 from synthct.io.dicom.ct_header import code, ct_header, decimal
@@ -28,7 +27,8 @@ from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.frames import Frame
 from synthct.io.dicom.geometry import depths_mm, directions
 from synthct.io.dicom.identity import new_uid, put, source_of
-from synthct.resample import resample
+from synthct.sampling.resample import resample
+from synthct.storage.safe_write import output_folder, require_free_folder
 
 SLICE_NAMES = ("sCT_*.dcm",)
 # The direction along a row, then down a column, of an axial image in each patient position.

@@ -17,7 +17,7 @@ from synthct.io.dicom.identity import read_identity
 from synthct.io.dicom.pixels import read_values, stored_planes
 from synthct.io.dicom.stacks import Stack
 from synthct.io.provenance import provenance_after_key
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 
 def read_stacks(stacks: Sequence[Stack], *, name: str) -> Scan:

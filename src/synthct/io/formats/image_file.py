@@ -11,12 +11,12 @@ import numpy as np
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats, Grid
 from synthct.core.limits import require_size_within_limits
-from synthct.core.paths import PathLike
 from synthct.core.provenance import Provenance
-from synthct.core.safe_write import output_file, require_free_file
 from synthct.core.scan import SOLE_CHANNEL, Acquisition, Scan
 from synthct.core.volume import Volume
 from synthct.io.formats.voxels import Header, read_voxels
+from synthct.storage.paths import PathLike
+from synthct.storage.safe_write import output_file, require_free_file
 
 _MODULES = {
     ".nii.gz": "nifti",

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TypeAlias
 
 from synthct.core.dose import Dose
-from synthct.core.safe_write import require_free_file
 from synthct.io.images import (
     ImageSource,
     has_image_suffix,
@@ -13,6 +12,7 @@ from synthct.io.images import (
     require_free_image_file,
     write_image,
 )
+from synthct.storage.safe_write import require_free_file
 
 DoseSource: TypeAlias = Dose | ImageSource
 

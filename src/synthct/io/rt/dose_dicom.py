@@ -20,7 +20,7 @@ from synthct.io.dicom.geometry import TOLERANCE_MM, directions, require_possible
 from synthct.io.dicom.identity import new_uid, read_identity
 from synthct.io.dicom.pixels import read_values
 from synthct.io.rt.objects import item, new_rt_object, open_rt_object, save_rt_object
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 _AXIAL_COSINES = (1, 0, 0, 0, 1, 0)
 _LARGEST_STORED = 2**16 - 1

@@ -8,7 +8,6 @@ from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 
 from synthct.core.errors import InputError
-from synthct.core.safe_write import output_file
 from synthct.core.scan import Identity, Scan
 from synthct.core.version import __version__
 from synthct.io.dicom.files import open_dicom, text
@@ -16,6 +15,7 @@ from synthct.io.dicom.frames import Frame
 from synthct.io.dicom.identity import copy_identity, new_uid, put, source_of
 from synthct.io.dicom.survey import RT_CLASSES, survey
 from synthct.io.file_lists import input_files
+from synthct.storage.safe_write import output_file
 
 _DICOM_NAMES = {"structures": "RTSTRUCT", "plan": "RTPLAN", "dose": "RTDOSE", "registration": "REG"}
 

@@ -15,7 +15,7 @@ from synthct.core.structures import Contours, DensityOverride, Structure, Struct
 from synthct.io.dicom.files import items, number, numbers, refusing_damage, required_numbers, text
 from synthct.io.dicom.identity import read_identity
 from synthct.io.rt.objects import open_rt_object
-from synthct.rasterise import THICKEST_SLICE_MM, fill_loops, group_by_plane, plane_axes
+from synthct.sampling.rasterise import THICKEST_SLICE_MM, fill_loops, group_by_plane, plane_axes
 
 DENSITY_QUANTITIES: dict[str, Literal["mass", "electron"]] = {
     "REL_MASS_DENSITY": "mass",

@@ -27,7 +27,7 @@ from synthct.io.rt.objects import (
 )
 from synthct.io.rt.structure_reader import DENSITY_QUANTITIES
 from synthct.io.rt.tracing import trace
-from synthct.rasterise import in_frame, rasterise
+from synthct.sampling.rasterise import in_frame, rasterise
 
 _STUDY_CLASS_UID = "1.2.840.10008.3.1.2.3.1"
 _COLOURS = ((230, 25, 75), (60, 180, 75), (0, 130, 200), (245, 130, 48), (145, 30, 180))

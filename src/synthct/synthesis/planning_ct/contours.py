@@ -9,8 +9,8 @@ from synthct.core.grid import Floats, Grid, bounding_box, transform_points
 from synthct.core.structures import Structure, StructureSet
 from synthct.core.volume import Volume
 from synthct.imaging.body.external import find_external
-from synthct.rasterise import sample_mask
-from synthct.resample import Warp, resample
+from synthct.sampling.rasterise import sample_mask
+from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.planning_ct.layout import spanning
 
 _RIGID_KINDS = ("GTV", "CTV", "ITV", "PTV", "TREATED_VOLUME", "SUPPORT", "FIXATION")

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from synthct.core.grid import Floats, Grid
 from synthct.core.volume import Array, Volume
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 
 _FADE_MM = 60.0
 

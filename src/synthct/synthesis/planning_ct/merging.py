@@ -10,7 +10,7 @@ from synthct.core.grid import Box, Grid, bounding_box
 from synthct.core.hounsfield import AIR_HU, MAX_EXTENDED_HU, MIN_HU
 from synthct.core.volume import Array
 from synthct.imaging.morphology import dilate, fill_holes
-from synthct.resample import Warp, resample
+from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.planning_ct.from_cbct import correct_cbct
 from synthct.synthesis.planning_ct.from_mr import override_densities
 from synthct.synthesis.planning_ct.metal import with_metal_in_cbct, with_metal_in_mr

@@ -17,8 +17,8 @@ from synthct.imaging.body.external import check_outline, find_external
 from synthct.imaging.morphology import dilate, on_axes_of
 from synthct.imaging.registration import Registration
 from synthct.imaging.registration.checks import deformation_checks
-from synthct.rasterise import in_frame, rasterise
-from synthct.resample import Warp, resample
+from synthct.sampling.rasterise import in_frame, rasterise
+from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.planning_ct import checks, result_checks
 from synthct.synthesis.planning_ct.alignment import align, stated_alignment
 from synthct.synthesis.planning_ct.contours import carry_structures

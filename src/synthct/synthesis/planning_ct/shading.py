@@ -9,7 +9,7 @@ from scipy import ndimage
 from synthct.core.volume import Array, Volume
 from synthct.imaging.morphology import erode
 from synthct.imaging.smoothing import smooth
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 from synthct.synthesis.planning_ct.views import Views, local_mean, ramp
 
 _STEP_MM = 3.5

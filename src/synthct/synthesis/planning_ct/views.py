@@ -10,7 +10,7 @@ from synthct.core.grid import Grid
 from synthct.core.volume import Array, Volume
 from synthct.imaging.morphology import erode
 from synthct.imaging.smoothing import smooth
-from synthct.resample import resample
+from synthct.sampling.resample import resample
 
 FAT_HU = -110.0
 _LUNG_HU = (-950.0, -500.0)

@@ -1,0 +1,1 @@
+"""The `synthct dose` commands."""

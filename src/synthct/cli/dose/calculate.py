@@ -1,0 +1,127 @@
+"""`synthct dose calculate`, and the options and lines that `dose check` shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from synthct.cli.output import Json, Output, Overwrite, progress_bars, show, show_lines
+from synthct.cli.reporting import USUAL_REPORT, Reporting
+
+if TYPE_CHECKING:
+    from synthct.dosimetry.calculation import DoseSettings
+    from synthct.workflows.dose.calculate import CalculatedDose, Calculation
+
+Machine = Annotated[
+    str | None,
+    Parameter(help="linac, mr-linac-0.35t, mr-linac-1.5t or a TOML file. By default the plan's."),
+]
+Curve = Annotated[Path | None, Parameter(help="A TOML file with the site's HU-to-density curve.")]
+Isocentre = Annotated[
+    tuple[float, float, float] | None,
+    Parameter(help="X Y Z in the CT, in mm: move the plan there.", allow_leading_hyphen=True),
+]
+
+
+@Parameter(name="*", group="Monte Carlo")
+@dataclass(frozen=True)
+class Engine:
+    """What is not given keeps its default in `DoseSettings`.
+
+    Attributes:
+        voxel_mm: Of the dose grid. Default 2.
+        noise_percent: Run until the smoothed dose is this quiet. Default 2.
+        smoothing_mm: The sigma of the filter that denoises the dose; 0 for none. Default 2.
+        seed: The same seed gives the same dose on any number of threads. Default 0.
+        max_histories: Stop here even if the dose is still noisier.
+        whole_image: Keep what lies outside the body's outline, as for a slab phantom.
+        ignore_overrides: Report the structure set's density overrides without applying them.
+    """
+
+    voxel_mm: float | None = None
+    noise_percent: float | None = None
+    smoothing_mm: float | None = None
+    seed: int | None = None
+    max_histories: int | None = None
+    whole_image: bool = False
+    ignore_overrides: bool = False
+
+
+def calculate(
+    ct: Path,
+    plan: Path,
+    /,
+    *,
+    output: Output,
+    machine: Machine = None,
+    density_curve: Curve = None,
+    structures: Path | None = None,
+    registration: Path | None = None,
+    isocentre: Isocentre = None,
+    engine: Engine | None = None,
+    reporting: Reporting = USUAL_REPORT,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Calculate a photon plan by Monte Carlo. The beam model is generic: not for treating.
+
+    Args:
+        ct: A CT or synthetic CT.
+        plan: An RTPLAN.
+        output: The RTDOSE to write, or a NIfTI, MHA or NRRD file.
+        structures: An RTSTRUCT, for its density overrides.
+        registration: A rigid REG, where the plan and the CT are in different frames.
+    """
+    from synthct.workflows.dose import calculate as workflow
+
+    with progress_bars() as progress:
+        result = workflow.calculate(
+            ct,
+            plan,
+            output,
+            machine=machine,
+            density_curve=density_curve,
+            structures=structures,
+            registration=registration,
+            isocentre_mm=isocentre,
+            settings=dose_settings(engine),
+            report=reporting.choice,
+            anonymous=reporting.anonymous,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    show(result, _describe, json=json)
+
+
+def dose_settings(engine: Engine | None, **others: float | None) -> DoseSettings:
+    """Check the options that were given."""
+    from synthct.dosimetry.calculation import DEFAULT_SETTINGS
+
+    given = vars(engine or Engine()) | others
+    return DEFAULT_SETTINGS.changed(**{key: v for key, v in given.items() if v is not None})
+
+
+def show_calculation(calculation: Calculation) -> None:
+    """Print how a dose was calculated."""
+    settings, isocentre = calculation.settings, calculation.isocentre_mm
+    show_lines(
+        calculation.beam_model,
+        f"Machine: {calculation.machine}, {abs(calculation.field_tesla):g} T. "
+        f"Isocentre: {', '.join(f'{mm:.1f}' for mm in isocentre)} mm.",
+        f"Dose to medium from {calculation.noise.histories:,} histories, in {settings.voxel_mm:g} "
+        f"mm voxels, smoothed with a sigma of {settings.smoothing_mm:g} mm.",
+    )
+
+
+def _describe(result: CalculatedDose) -> None:
+    from synthct.qa.dose.validity import noise_check
+
+    show_calculation(result.calculation)
+    show_lines(
+        noise_check(result.calculation.noise).message,
+        *result.notes,
+        f"Wrote {result.output}, with a maximum of {result.maximum_gy:.2f} Gy for all fractions.",
+    )

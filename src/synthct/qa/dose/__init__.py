@@ -1,0 +1,1 @@
+"""Checks and tolerances for dose comparisons."""

@@ -1,0 +1,92 @@
+"""Judge the figures of a dose comparison against the tolerances."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from synthct.core.dose import Dose
+from synthct.core.verdict import Check, Status
+from synthct.metrics.dvh_difference import ORGAN_STATISTICS, DvhDifference
+from synthct.metrics.gamma import GammaCriterion, GammaDetails
+from synthct.qa.dose.tolerances import DoseTolerances
+
+_UNCOVERED_SHARE = 0.01
+_WHOLE_PLAN = (None, "PLAN", "MULTI_PLAN", "FRACTION", "RECORD")
+
+
+def _largest_difference(
+    structures: Mapping[str, DvhDifference], statistics: Sequence[str]
+) -> tuple[float, str]:
+    """Return the difference, in percent, that is furthest from 0, and words for it."""
+    percent, name, statistic = max(
+        (
+            (found.statistics[statistic].difference_percent, name, statistic)
+            for name, found in structures.items()
+            for statistic in statistics
+        ),
+        key=lambda entry: abs(entry[0]),
+    )
+    return percent, f"{name} {statistic} differs by {percent:+.2f}% of the prescription"
+
+
+def judge_targets(
+    targets: Mapping[str, DvhDifference], limits: DoseTolerances
+) -> tuple[float, Check]:
+    """Return the largest difference in any target, in percent, and its check."""
+    if not targets:
+        remedy = "No target; pass --structures and --target."
+        return math.nan, Check("target dose", "not checked", remedy)
+    percent, words = _largest_difference(targets, limits.target_statistics)
+    review, fail = limits.target_review_percent, limits.target_fail_percent
+    size = round(abs(percent), 4)
+    status: Status = "fail" if size > fail else "review" if size > review else "pass"
+    return percent, Check(
+        "target dose", status, f"{words} (review above {review:g}%, fail above {fail:g}%)."
+    )
+
+
+def organ_checks(organs: Mapping[str, DvhDifference], limits: DoseTolerances) -> list[Check]:
+    """Judge the largest difference in any organ, if the site sets a limit."""
+    limit = limits.organ_review_percent
+    if limit is None:
+        return []
+    if not organs:
+        return [Check("organ dose", "not checked", "No organ; pass --structures.")]
+    percent, words = _largest_difference(organs, ORGAN_STATISTICS)
+    status: Status = "review" if abs(percent) > limit else "pass"
+    return [Check("organ dose", status, f"{words} (review above {limit:g}%).")]
+
+
+def gamma_check(criterion: GammaCriterion, percent: float, limits: DoseTolerances) -> Check:
+    """Judge the pass rate of the site's criterion."""
+    needed = limits.gamma.pass_percent
+    message = (
+        f"{limits.gamma.mode.capitalize()} gamma {criterion} passes in {percent:.2f}% of voxels "
+        f"(at least {needed:g}% must)."
+    )
+    return Check("gamma", "pass" if percent >= needed else "fail", message)
+
+
+def coverage_checks(
+    gamma: GammaDetails, targets: Mapping[str, DvhDifference | None]
+) -> list[Check]:
+    """Ask for review where part of the dose or of a target could not be compared."""
+    shares = {name: found.share_not_covered if found else 1.0 for name, found in targets.items()}
+    shares["the reference dose above the gamma threshold"] = gamma.points_not_covered / (
+        gamma.points + gamma.points_not_covered
+    )
+    return [
+        Check(
+            "coverage", "review", f"{share:.0%} of {name} is beyond a dose grid and not compared."
+        )
+        for name, share in shares.items()
+        if share > _UNCOVERED_SHARE
+    ]
+
+
+def summation_checks(doses: Iterable[Dose]) -> list[Check]:
+    """Ask for review of a dose that is only a part of its plan."""
+    return [
+        Check("summation", "review", f"{dose.name} is summed per {dose.summation}, not per plan.")
+        for dose in doses
+        if dose.summation not in _WHOLE_PLAN
+    ]

@@ -1,0 +1,1 @@
+"""Checks on a scan and its synthetic CT."""

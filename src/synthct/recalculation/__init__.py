@@ -1,0 +1,1 @@
+"""From images, structures and a plan to doses."""

@@ -1,0 +1,1 @@
+"""Resampling of images, and rasterisation of contours."""

@@ -1,0 +1,1 @@
+"""Safe writing, paths, checksums and format versions."""

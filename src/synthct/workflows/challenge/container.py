@@ -1,0 +1,128 @@
+"""`synthct challenge container`: the entry point of a container for SynthRAD2025's test phase."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.scan import SOLE_CHANNEL, Modality
+from synthct.core.settings import suggestion
+from synthct.io.images import has_image_suffix, require_free_image_file
+from synthct.learning.hardware import DeviceName, Precision
+from synthct.learning.store import ModelSource
+from synthct.storage.paths import PathLike
+from synthct.storage.safe_write import remove, require_free_file, together, write_text
+from synthct.workflows.batch import require_some_result, run_batch
+from synthct.workflows.challenge.case import Entry, require_models, write_sct
+from synthct.workflows.predict.scan import Predictor
+
+_SOURCE_FOLDERS: dict[Modality, str] = {"MR": "mri", "CBCT": "cbct"}
+_REGIONS = {"Head and Neck": "HN", "Abdomen": "AB", "Thorax": "TH"}
+_REGION_NAME = "region.json"
+
+
+def container(
+    inputs: PathLike = "/input",
+    output: PathLike = "/output",
+    *,
+    model: ModelSource,
+    settings: Mapping[str, Any] | None = None,
+    mirror: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Entry:
+    """Write each input's sCT under the input's file name, whatever its verdict.
+
+    Args:
+        inputs: Holds `images/mri` or `images/cbct`, `images/body` and `region.json`.
+        output: Gets `images/synthetic-ct` and, last, `results.json`.
+        model, settings, mirror, device, precision: As for `predict`.
+    """
+    inputs, results_file = Path(inputs), Path(output) / "results.json"
+    predictor = Predictor.load(
+        model, device=device, precision=precision, settings=settings, mirror=mirror
+    )
+    cases = _cases(inputs, wanted=predictor.modality)
+    require_models(predictor, cases)
+    paths = {case.name: Path(output) / "images" / "synthetic-ct" / case.name for case in cases}
+    require_free_file(results_file, overwrite=overwrite)
+    for path in paths.values():
+        require_free_image_file(path, overwrite=overwrite)
+
+    with together():
+        results, failures = run_batch(
+            cases,
+            lambda case: write_sct(predictor, case, paths[case.name], overwrite=overwrite),
+            stage="Predicting",
+            progress=progress,
+        )
+        require_some_result(results, failures, cohort=inputs)
+        errors = {failure.case: failure.reason for failure in failures}
+        for name in errors:
+            remove(paths[name])
+        records = [_result(case, paths[case.name], errors.get(case.name), inputs) for case in cases]
+        write_text(results_file, json.dumps(records, indent=2), overwrite=overwrite)
+    return Entry(results_file, results, failures)
+
+
+def _result(case: Case, sct: Path, error: str | None, inputs: Path) -> dict[str, object]:
+    return {
+        "outputs": [] if error else [_record(sct)],
+        "inputs": [
+            _record(case.source[SOLE_CHANNEL]),
+            _record(case.mask),
+            _record(inputs / _REGION_NAME, kind="String"),
+        ],
+        "error_messages": [error] if error else [],
+    }
+
+
+def _cases(inputs: Path, *, wanted: Modality | None) -> list[Case]:
+    """Pair images and masks by their order, as the platform's file names mean nothing."""
+    images = inputs / "images"
+    found = {kind: _image_files(images / name) for kind, name in _SOURCE_FOLDERS.items()}
+    tasks = [kind for kind, files in found.items() if files]
+    modality = wanted if wanted in tasks else tasks[0] if len(tasks) == 1 else None
+    if modality is None:
+        raise InputError(
+            f"{images} has {'images in both' if tasks else 'no image in either'} of its folders "
+            "mri and cbct. Put the scan in one of them."
+        )
+    masks = _image_files(images / "body")
+    if len(masks) != len(found[modality]):
+        raise InputError(
+            f"{images / 'body'} holds {len(masks)} mask(s) for {len(found[modality])} image(s). "
+            "Give one mask for each."
+        )
+    region = _read_region(inputs / _REGION_NAME)
+    return [
+        Case(image.name, {SOLE_CHANNEL: image}, modality, mask=mask, region=region)
+        for image, mask in zip(found[modality], masks, strict=True)
+    ]
+
+
+def _image_files(folder: Path) -> list[Path]:
+    return sorted(filter(has_image_suffix, folder.glob("[!.]*")))
+
+
+def _read_region(path: Path) -> str:
+    try:
+        name = str(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f'{path} is missing or is not JSON. Write the region in it, in quotes: "Abdomen".'
+        ) from error
+    if name not in _REGIONS:
+        raise InputError(f"{path} names the unknown region '{name}'. {suggestion(name, _REGIONS)}")
+    return _REGIONS[name]
+
+
+def _record(path: Path | None, *, kind: str = "metaio_image") -> dict[str, str]:
+    return {"type": kind, "filename": str(path)}

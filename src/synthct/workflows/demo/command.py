@@ -1,0 +1,113 @@
+"""`synthct demo`: the whole workflow on generated phantoms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from synthct.core.progress import Progress, silent
+from synthct.dosimetry.calculation import DoseSettings
+from synthct.imaging.phantom import pelvis_phantom
+from synthct.io.images import read_scan
+from synthct.metrics.evaluation import Evaluation
+from synthct.storage.paths import PathLike
+from synthct.storage.safe_write import output_folder
+from synthct.workflows.demo.phantom_cases import SMALL_NETWORK, write_phantom_cases
+from synthct.workflows.demo.report import write_poster, write_whole_report
+from synthct.workflows.dose.check import check
+from synthct.workflows.dose.check_case import DoseCheck
+from synthct.workflows.evaluate.case import evaluate_case
+from synthct.workflows.predict.command import Patient, predict
+from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.train.command import train
+
+_TRAINING_PATIENTS = 6
+_OURS = (
+    "demo-phantoms",
+    "demo-model",
+    "demo-model.training",
+    "demo-sct",
+    "demo.png",
+    "report.html",
+)
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What the demonstration made of a phantom that the model had not seen."""
+
+    prediction: Prediction
+    evaluation: Evaluation
+    dose: DoseCheck
+    model: Path
+    picture: Path
+    report: Path
+
+
+def demo(
+    output: PathLike = "synthct-demo",
+    *,
+    steps: int = 700,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Demo:
+    """Train on pelvis phantoms, predict a new one to DICOM, score it and check its dose.
+
+    Args:
+        output: The folder for the phantoms, the model, the sCT, a picture and a report.
+        steps: Of training. A limit in time would give a busy machine a poor model.
+    """
+    final = Path(output)
+    with output_folder(final, overwrite=overwrite, ours=_OURS) as folder:
+        write_phantom_cases(
+            folder / "demo-phantoms", map(pelvis_phantom, range(_TRAINING_PATIENTS))
+        )
+        train(
+            folder / "demo-phantoms",
+            folder / "demo-model",
+            steps=steps,
+            changes=SMALL_NETWORK,
+            description="A demonstration, trained on generated phantoms. Not for real scans.",
+            report=False,
+            progress=progress,
+        )
+        phantom = pelvis_phantom(_TRAINING_PATIENTS)
+        patient = Patient(id="DEMO", name="Phantom^Pelvis", position="HFS")
+        prediction = predict(
+            phantom.t1,
+            folder / "demo-sct",
+            model=folder / "demo-model",
+            patient=patient,
+            force=True,
+            report=False,
+        )
+        assert isinstance(prediction, Prediction)
+        evaluation = evaluate_case(folder / "demo-sct", phantom.ct, mask=phantom.body)
+        dose = check(
+            phantom.ct,
+            folder / "demo-sct",
+            structures=phantom.structures,
+            arc="PTV",
+            machine="mr-linac-0.35t",
+            settings=DoseSettings(voxel_mm=3, noise_percent=3),
+            progress=progress,
+        )
+        assert isinstance(dose, DoseCheck)
+        for write, name in ((write_poster, "demo.png"), (write_whole_report, "report.html")):
+            write(
+                folder / name,
+                scan=read_scan(phantom.t1, modality="MR"),
+                prediction=prediction,
+                evaluation=evaluation,
+                dose_check=dose,
+                overwrite=False,
+            )
+    prediction = replace(prediction, output=final / "demo-sct")
+    return Demo(
+        prediction,
+        evaluation,
+        dose,
+        final / "demo-model",
+        final / "demo.png",
+        final / "report.html",
+    )

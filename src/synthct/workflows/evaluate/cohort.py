@@ -1,0 +1,98 @@
+"""Score one method's synthetic CTs over a cohort, and compare them with a second's."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress
+from synthct.io.cases import find_cases, is_cohort
+from synthct.io.images import ImageSource
+from synthct.metrics.evaluation import Evaluation
+from synthct.metrics.statistics import PairedDifference, Summary, paired_difference, summarise
+from synthct.workflows.batch import Failure, require_some_result, run_batch
+from synthct.workflows.evaluate.report import evaluation_page, evaluation_row
+from synthct.workflows.inputs import outputs_in
+from synthct.workflows.outputs import Reporter
+
+
+@dataclass(frozen=True)
+class CohortEvaluation:
+    """One method's scores over a cohort.
+
+    Attributes:
+        case_count: All the cases listed. Each is in `cases` or in `failures`.
+        summary: By the names of `Evaluation.figures`, over the cases that were scored.
+        versus: The second method's scores, if one was given.
+        paired: This method minus the second, over the cases that both have.
+    """
+
+    case_count: int
+    cases: Mapping[str, Evaluation]
+    failures: Sequence[Failure]
+    summary: Mapping[str, Summary]
+    notes: Sequence[str]
+    versus: "CohortEvaluation | None" = None
+    paired: Mapping[str, PairedDifference] | None = None
+    report: Path | None = None
+
+
+def evaluate_cohort(
+    methods: Sequence[ImageSource],
+    cohort: Path,
+    cases: Sequence[Case],
+    score: Callable[[Case, Path], Evaluation],
+    *,
+    reporter: Reporter,
+    progress: Progress,
+) -> CohortEvaluation:
+    """Score the sCTs of one or two methods. The report shows the cases of the first."""
+
+    def job(case: Case, *, find_sct: Callable[[str], Path], shown: bool) -> Evaluation:
+        found = score(case, find_sct(case.name))
+        if shown:
+            reporter.add_case(evaluation_row(case.name, found), partial(evaluation_page, found))
+        return replace(found, images=None)
+
+    results: list[CohortEvaluation] = []
+    for find_sct, notes in [_sct_finder(scts, cohort, cases) for scts in methods]:
+        own_job = partial(job, find_sct=find_sct, shown=not results)
+        scored, failures = run_batch(cases, own_job, stage="Scoring", progress=progress)
+        require_some_result(scored, failures, cohort=cohort)
+        figures = [evaluation.figures() for evaluation in scored.values()]
+        summary = {name: summarise(f[name] for f in figures) for name in figures[0]}
+        results.append(CohortEvaluation(len(cases), scored, failures, summary, notes))
+    first, *others = results
+    return replace(first, versus=others[0], paired=_paired(first, others[0])) if others else first
+
+
+def _sct_finder(
+    scts: ImageSource, cohort: Path, cases: Sequence[Case]
+) -> tuple[Callable[[str], Path], list[str]]:
+    """Return what gives a case's sCT, and notes on sCTs that belong to no case."""
+    if isinstance(scts, str | os.PathLike) and (
+        Path(scts).resolve() == cohort.resolve() or (Path(scts).is_file() and is_cohort(Path(scts)))
+    ):
+        listed = {case.name: case.sct for case in find_cases(Path(scts))}
+
+        def find(name: str) -> Path:
+            if path := listed.get(name):
+                return path
+            raise InputError(f"{scts} has no sct for it.")
+
+        return find, []
+    outputs = outputs_in(scts, "sCT")
+    spare = outputs.unclaimed([case.name for case in cases])
+    return outputs.of, [f"{path} belongs to no case, and is not scored." for path in spare]
+
+
+def _paired(first: CohortEvaluation, second: CohortEvaluation) -> dict[str, PairedDifference]:
+    both = [
+        (evaluation.figures(), second.cases[name].figures())
+        for name, evaluation in first.cases.items()
+        if name in second.cases
+    ]
+    return {name: paired_difference((a[name], b[name]) for a, b in both) for name in first.summary}

@@ -1,0 +1,183 @@
+"""The reports of `synthct predict`, and the picture that goes with a DICOM series."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from synthct.core.frames import place_in_frame
+from synthct.core.provenance import Provenance
+from synthct.core.scan import Scan
+from synthct.core.verdict import Check
+from synthct.core.volume import Array, Volume
+from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_checked
+from synthct.report.charts import COLOUR_COUNT
+from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
+from synthct.report.page import Page, patient_facts
+from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, grey_scale_of, share_scale
+from synthct.report.views import Layer, Views
+from synthct.sampling.rasterise import in_frame
+from synthct.workflows.batch import Failure
+from synthct.workflows.outputs import failure_reasons, write_page
+
+if TYPE_CHECKING:
+    from synthct.workflows.predict.scan import Prediction
+
+_HEADLINES = {
+    "pass": "Pass",
+    "review": "Review before use",
+    "fail": "Fail: do not use this sCT",
+}
+_UNCERTAINTY = "Uncertainty is half the width of the 90% interval."
+_UNCERTAINTY_VOXELS = 6_000_000  # More than a viewer shows.
+_SEEN = "The model saw this scan in training, so it says little about new patients."
+
+
+def write_prediction_report(
+    path: Path,
+    prediction: Prediction,
+    scan: Scan,
+    *,
+    anonymous: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write the report of a prediction that still holds its sCT."""
+    write_page(path, prediction_page(prediction, scan), anonymous=anonymous, overwrite=overwrite)
+
+
+def summary_picture(prediction: Prediction, scan: Scan) -> Array:
+    """Return the verdict above the source and the sCT in three planes, as RGB. It names nobody."""
+    from synthct.report.pictures import summary
+
+    return summary(_views(prediction, scan), _banner(prediction))
+
+
+def prediction_page(prediction: Prediction, scan: Scan) -> Page:
+    """Compose the report of one scan."""
+    views = _views(prediction, scan)
+    carried = prediction.structures
+    series_uid = scan.identity and scan.identity.series_uid
+    files = {"Scan": scan.name, "Series UID": series_uid, "sCT": prediction.output}
+    subject = patient_facts(scan.identity, carried.identity if carried else None) | files
+    geometry = {"grid": str(scan.grid), "channels": list(scan.channels)}
+    sections = [
+        Section("Images and checks", [views, Checks(prediction.checks)]),
+        Section("Notes", [Notes(prediction.notes)]),
+        Section("Scan", [Facts.of(vars(scan.acquisition) | geometry)]),
+        provenance_section(prediction.provenance),
+    ]
+    return Page("Synthetic CT", _banner(prediction), subject, sections)
+
+
+def prediction_row(name: str, prediction: Prediction) -> CaseRow:
+    """Return a case's line in its cohort's report. Its own report lists every check."""
+    statuses = Counter(check.status for check in prediction.checks)
+    flagged = [check for check in prediction.checks if check.status in ("review", "fail")]
+    passed = Check("other checks", "pass", f"{statuses['pass']} passed.")
+    return CaseRow(
+        name,
+        badness=len(flagged),
+        checks=[*flagged, passed] if statuses["pass"] else prediction.checks,
+        notes=prediction.notes,
+        provenance=prediction.provenance,
+        labels={
+            "sCT written": "yes" if prediction.output else "no",
+            "Not checked": str(statuses["not checked"]),
+        },
+    )
+
+
+def prediction_cohort(rows: Sequence[CaseRow], failures: Sequence[Failure], cases: Path) -> Cohort:
+    """Compose the report of many scans."""
+    banner = verdicts_banner(rows, failures=len(failures))
+    title = "Synthetic CT of a cohort"
+    return Cohort(title, banner, {"Cases": cases}, failure_reasons(failures), Facts({}))
+
+
+def source_layers(scan: Scan) -> list[Layer]:
+    """Return each channel of an MR or CBCT."""
+    modality = scan.acquisition.modality
+    kind = modality if modality in ("MR", "CBCT") else "Source"
+    return [
+        Layer(kind if len(scan.channels) == 1 else f"{kind} {name}", image, grey_scale_of(image))
+        for name, image in scan.channels.items()
+    ]
+
+
+def provenance_section(provenance: Provenance | None) -> Section:
+    """Say how an sCT was made, if synthct made it."""
+    return Section("How the sCT was made", [provenance and Facts.of(provenance)])
+
+
+def provenance_labels(provenance: Provenance | None) -> dict[str, str]:
+    """Return the column that a cohort's table has for an sCT that synthct made."""
+    return {"sCT's verdict": provenance.verdict} if provenance else {}
+
+
+def provenance_warnings(provenance: Provenance | None) -> list[str]:
+    """Return what a reader of an sCT's scores must know of it."""
+    if provenance is None:
+        return []
+    own = f"The sCT was made with the verdict {provenance.verdict}."
+    return [own] * (provenance.verdict != "pass") + [_SEEN] * bool(provenance.trained_on)
+
+
+def _banner(prediction: Prediction) -> Banner:
+    reasons = [*prediction.reasons, *[_SEEN] * bool(prediction.provenance.trained_on)]
+    reasons += not_checked(prediction.checks)
+    return Banner(prediction.verdict, _HEADLINES[prediction.verdict], reasons)
+
+
+def _origin_layers(origins: Volume) -> tuple[list[Layer], str]:
+    """Return overlays of what did not come from the planning CT, and each origin's volume."""
+    from synthct.synthesis.planning_ct import Origin
+
+    planned, today, guessed = (
+        origins.array == origin for origin in (Origin.PLANNING_CT, Origin.TODAY, Origin.GUESS)
+    )
+    shown = [("Guessed", guessed, "#ff30ff")] if guessed.any() else []
+    shown.append(("From today's scan", today, "#20c8ff"))
+    layers = [
+        Layer(name, origins.with_array(mask * np.uint8(100)), share_scale(colour))
+        for name, mask, colour in shown
+    ]
+    cm3 = [
+        np.count_nonzero(m) * origins.grid.voxel_volume_mm3 / 1000
+        for m in (planned, today, guessed)
+    ]
+    caption = (
+        "{:,.0f} cm3 came from the planning CT, {:,.0f} from today's scan, {:,.0f} from a guess."
+    )
+    return layers, caption.format(*cm3)
+
+
+def _views(prediction: Prediction, scan: Scan) -> Views:
+    """Show everything in the scan's frame, which is that of the checks' places."""
+    sct, links = prediction.sct, prediction.links
+    assert sct is not None
+    grid = place_in_frame(sct.grid, scan.grid, names=("The sCT", scan.name), links=links)
+    images = [*source_layers(scan), Layer("sCT", Volume(sct.array, grid), HOUNSFIELD)]
+    step = math.ceil(math.sqrt(sct.array.size / _UNCERTAINTY_VOXELS))
+    doubt = prediction.make_uncertainty(step) if prediction.make_uncertainty else None
+    overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
+    caption = _UNCERTAINTY if doubt else ""
+    if prediction.origins:
+        overlays, caption = _origin_layers(Volume(prediction.origins.array, grid))
+    carried = prediction.structures.structures if prediction.structures else ()
+    structures = [in_frame(s, grid.frame_uid, links=links) for s in carried[:COLOUR_COUNT]]
+    flagged = [check for check in Checks(prediction.checks).ordered if check.status != "pass"]
+    focus_mm = next((check.where_mm for check in flagged if check.where_mm), None)
+    return Views.of(
+        images,
+        overlays,
+        like=grid,
+        structures=structures,
+        focus_mm=focus_mm,
+        caption=caption,
+        washed=False,
+    )

@@ -1,0 +1,1 @@
+"""`synthct prepare`."""

@@ -1,0 +1,149 @@
+"""One case's files to a stored pair, unless that pair is stored already."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from synthct.core.case import Case
+from synthct.core.errors import InputError
+from synthct.core.provenance import REGISTERED
+from synthct.core.recipe import Preparation
+from synthct.core.scan import Scan
+from synthct.core.verdict import Check
+from synthct.core.version import __version__
+from synthct.imaging.ct_scale import require_hounsfield
+from synthct.io.file_lists import input_files
+from synthct.io.images import has_image_suffix, read_mask, read_scan
+from synthct.storage.checksum import checksum_of, file_checksum
+from synthct.synthesis.pairing import RegisteredPair, make_pair
+from synthct.synthesis.prepared import REAL_CT_CHECK, PairFacts, PreparedData
+from synthct.synthesis.preprocessing import fingerprint
+
+_PAIR_SETTINGS = {"registration", "bias_correction"}
+# Two cases with the same files may be prepared at once, but give one pair.
+_LOCKS: dict[str, threading.Lock] = {}
+
+
+@dataclass(frozen=True)
+class StoredCase:
+    """The pairs of one case by name.
+
+    Attributes:
+        reused: How many of them an earlier run had made.
+        patient_id: That of its CT, if it is DICOM. It is never stored.
+    """
+
+    pairs: dict[str, PairFacts]
+    reused: int
+    patient_id: str
+
+
+def store_case(case: Case, preparation: Preparation, prepared: PreparedData) -> StoredCase:
+    """Pair a case's CT with its source, or with each CBCT simulated from it."""
+    if case.ct is None or not (case.source or preparation.simulated_cbcts):
+        lacking = "CT" if case.ct is None else "MR or CBCT"
+        raise InputError(f"It has no {lacking}. Add one, or take the case out.")
+    files = {"ct": case.ct, "mask": case.mask, "registration": case.registration, **case.source}
+    content = {role: _content(input_files(path)) for role, path in files.items() if path}
+    settings = preparation.model_dump(include=_PAIR_SETTINGS)
+    simulations: dict[str, int | None] = {
+        f"{case.name}-cbct{n + 1}": n for n in range(preparation.simulated_cbcts)
+    }
+    pairs, reused, ct = {}, 0, None
+    for name, simulation in (simulations or {case.name: None}).items():
+        key = checksum_of(content, case.modality, settings, simulation, __version__)[:24]
+        with _LOCKS.setdefault(key, threading.Lock()):
+            if facts := prepared.facts(key):
+                reused += 1
+            else:
+                ct = ct or _read_ct(case.ct)
+                if simulation is None:
+                    scan, pair, checks = _real_pair(case, ct, preparation)
+                else:
+                    scan, pair, checks = _simulated_pair(ct, seed=int(key[:8], 16))
+                facts = _facts(key, scan, ct, pair, checks)
+                prepared.write_pair(pair, facts)
+        pairs[name] = facts
+    return StoredCase(pairs, reused, _patient_id(case.ct))
+
+
+def _facts(key: str, scan: Scan, ct: Scan, pair: RegisteredPair, checks: list[Check]) -> PairFacts:
+    return PairFacts(
+        key=key,
+        modality="MR" if pair.source.modality == "MR" else "CBCT",
+        channels=tuple(pair.source.channels),
+        spacing_mm=pair.source.body.grid.spacing_mm.tolist(),
+        acquisition=scan.acquisition,
+        kvp=ct.acquisition.kvp,
+        fingerprint=fingerprint(scan),
+        ct_fingerprint=fingerprint(ct),
+        checks=(_real_ct_check(ct), *checks),
+    )
+
+
+def _real_pair(
+    case: Case, ct: Scan, preparation: Preparation
+) -> tuple[Scan, RegisteredPair, list[Check]]:
+    scan = read_scan(case.source, modality=case.modality)
+    modality = scan.acquisition.modality
+    if modality is None or modality == "CT" or modality != case.modality:
+        raise InputError(f"{scan.name} is listed as {case.modality} but is {modality}. Check it.")
+    links = None
+    if case.registration:
+        from synthct.io.rt.registration import read_registration
+
+        links = read_registration(case.registration)
+    mask = read_mask(case.mask, like=scan.grid) if case.mask else None
+    pair, checks = make_pair(scan, ct, preparation, modality=modality, mask=mask, links=links)
+    return scan, pair, [*checks, _patient_check(scan, ct)]
+
+
+def _simulated_pair(ct: Scan, *, seed: int) -> tuple[Scan, RegisteredPair, list[Check]]:
+    from synthct.imaging.cbct_simulation import simulate_cbct
+
+    scan = simulate_cbct(ct.volume, seed=seed)
+    return scan, *make_pair(scan, ct, Preparation(registration="none"), modality="CBCT")
+
+
+def _read_ct(path: Path) -> Scan:
+    ct = read_scan(path, modality="CT")
+    if ct.acquisition.modality != "CT":
+        raise InputError(f"{path} is listed as the CT but is {ct.acquisition.modality}. Check it.")
+    require_hounsfield(ct)
+    return ct
+
+
+def _real_ct_check(ct: Scan) -> Check:
+    is_registered = ct.provenance is not None and ct.provenance.method == REGISTERED
+    if is_registered or not ct.acquisition.is_synthetic:
+        return Check(REAL_CT_CHECK, "pass", "The CT is not marked as synthetic.")
+    message = "The CT is itself a synthetic CT, whose errors a model would learn. Give a real one."
+    return Check(REAL_CT_CHECK, "fail", message)
+
+
+def _patient_check(scan: Scan, ct: Scan) -> Check:
+    first, second = (s.identity.patient_id if s.identity else "" for s in (scan, ct))
+    if not (first and second):
+        return Check("patient", "not checked", "The scans do not both state a patient ID.")
+    if first != second:
+        return Check("patient", "fail", "The two scans state different patient IDs.")
+    return Check("patient", "pass", "Both scans state the same patient ID.")
+
+
+def _patient_id(path: Path) -> str:
+    if has_image_suffix(path):
+        return ""
+    from synthct.io.dicom.files import open_dicom, text
+
+    for file in input_files(path):
+        with contextlib.suppress(InputError):
+            return text(open_dicom(file, pixels=False), "PatientID")
+    return ""
+
+
+def _content(paths: Iterable[Path]) -> list[str]:
+    return sorted(map(file_checksum, paths))

@@ -1,1 +1,0 @@
-"""Each command's report, composed from the parts in `synthct.report`."""

@@ -1,0 +1,293 @@
+"""`synthct train`: learn synthetic CT from a cohort."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from synthct.core.card import Effort, Scores
+from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.core.recipe import Recipe
+from synthct.core.results import NOT_IN_JSON
+from synthct.io.cases import find_cases
+from synthct.learning.cluster import join_cluster
+from synthct.learning.feature_loss import FeatureLoss
+from synthct.learning.hardware import DeviceName, Hardware, Precision
+from synthct.learning.history import CurvePoint, require_tensorboard
+from synthct.learning.methods import build_method
+from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
+from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
+from synthct.qa.scan.evidence import validation_check
+from synthct.storage.paths import PathLike, require_apart_from_cohort
+from synthct.storage.safe_write import output_folder, require_free_folder, together
+from synthct.synthesis.prepared import PreparedCase, PreparedData
+from synthct.synthesis.training_pairs import with_data_settings
+from synthct.workflows.outputs import ReportChoice, Reporter
+from synthct.workflows.prepare.command import Prepared, prepare
+from synthct.workflows.train.fitting import Fitted, Workshop, initial_method
+from synthct.workflows.train.folder import TrainingFolder
+from synthct.workflows.train.plan import (
+    MEMBER_SUFFIX,
+    Job,
+    plan_jobs,
+    require_plannable,
+    require_prepared_as_asked,
+)
+from synthct.workflows.train.report import training_page
+
+_OURS = (*MODEL_FILES, f"MR*{MEMBER_SUFFIX}", f"CBCT*{MEMBER_SUFFIX}")
+_FOLDS_NOTE = "Each fold has its own validation cases, in place of those that were marked so."
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """One model that was written."""
+
+    folder: Path
+    validation: Scores | None
+    effort: Effort
+    curve: Sequence[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What `train` made, or with `dry_run` would make.
+
+    Attributes:
+        recipe: In full; with several models, the first one's.
+        parameters: Of the synthesis network.
+        prepared: What became of the cases, if they were prepared in this call.
+        is_leader: False in all but one process of a cluster.
+    """
+
+    recipe: Recipe
+    parameters: int
+    models: Sequence[TrainedModel] = ()
+    prepared: Prepared | None = None
+    notes: Sequence[str] = ()
+    is_leader: bool = field(default=True, metadata=NOT_IN_JSON)
+    report: Path | None = None
+
+
+def train(
+    cases: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    recipe: PathLike | Recipe | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    changes: Mapping[str, Any] | None = None,
+    start_from: PathLike | None = None,
+    folds: int | None = None,
+    per_region: bool = False,
+    feature_network: PathLike | None = None,
+    description: str = "",
+    tensorboard: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    dry_run: bool = False,
+    resume: bool = False,
+    report: ReportChoice = True,
+    anonymous: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Trained:
+    """Train a model for each modality among the cases, preparing them first if they are raw.
+
+    Args:
+        cases: Prepared data, a folder with one folder per patient, or a CSV.
+        output: The model's folder. Checkpoints and logs go beside it, in `NAME.training`.
+        recipe: A name or a TOML file. By default that of the run resumed, of the model started
+            from, or `patch-flow`.
+        minutes, steps: The limit for each model, in place of the recipe's.
+        changes: To the recipe, by dotted key, such as `training.batch_size`.
+        start_from: A model to fine-tune.
+        folds: Train this many models, each validated on another part of the patients.
+        per_region: Train a model for each region too.
+        feature_network: A frozen `torch.export` program, for a loss between its features.
+        description: Goes into the card: say what the model is for.
+        dry_run: Only return the full recipe and the number of parameters.
+        resume: Go on from the checkpoints of an interrupted run.
+        report: An HTML file to write, in place of the one beside `output`; False for none.
+        anonymous: Leave patients, case names and files out of the report.
+    """
+    limits = {"training.minutes": minutes, "training.steps": steps}
+    changes = {**(changes or {}), **{k: value for k, value in limits.items() if value is not None}}
+    start = _sole_model(start_from) if start_from else None
+    given = recipe or _usual_recipe(start, resumed=output if resume else None)
+    recipes = {kind: load_recipe(given, modality=kind, changes=changes) for kind in ("MR", "CBCT")}
+    if dry_run:
+        return _dry_run(cases, recipes)
+    if not (cases and output):
+        raise InputError("Give the cases to learn from, and the model's folder with -o.")
+
+    hardware = Hardware.pick(device, precision)
+    if tensorboard:
+        require_tensorboard()
+    order = _Order(Path(cases), Path(output), recipes, start, per_region, folds, resume, overwrite)
+    order.require_trainable(recipe_is_named=bool(recipe), changes=changes)
+    reporter = Reporter.of(report, output, anonymous=anonymous, overwrite=overwrite or resume)
+    fabric = join_cluster(hardware)
+    progress = progress if fabric.is_global_zero else silent
+    feature_loss = FeatureLoss(Path(feature_network), fabric.device) if feature_network else None
+
+    fabric.barrier()
+    with order.work.claimed(recipes, resume=resume) if fabric.is_global_zero else nullcontext():
+        fabric.barrier()
+        data, outcome = order.prepared(progress)
+        workshop = Workshop(
+            data, hardware, fabric, start, feature_loss, tensorboard, description, progress
+        )
+        return order.carry_out(workshop, outcome, reporter)
+
+
+@dataclass(frozen=True)
+class _Order:
+    """Which models are wanted, from which cases, and where. See `train`."""
+
+    cohort: Path
+    folder: Path
+    recipes: Mapping[str, Recipe]
+    start: Model | None
+    per_region: bool
+    folds: int | None
+    resume: bool
+    overwrite: bool
+
+    @property
+    def work(self) -> TrainingFolder:
+        return TrainingFolder.beside(self.folder)
+
+    def require_trainable(self, *, recipe_is_named: bool, changes: Collection[str]) -> None:
+        """Refuse all that can be seen before long work."""
+        if start := self.start:
+            recipe = self.recipes[start.card.modality]
+            initial_method(recipe, channels=len(start.card.channels), start=start)
+        if (data := PreparedData(self.cohort)).exists():
+            self._jobs(data.manifest().cases)
+            asked = self.recipes["MR"].preparation
+            require_prepared_as_asked(data, asked, named=recipe_is_named, changes=changes)
+        else:
+            listed = find_cases(self.cohort)
+            require_apart_from_cohort(self.folder, self.cohort, listed)
+            require_plannable(listed, per_region=self.per_region, folds=self.folds)
+        replacing = self.overwrite or self.resume
+        require_free_folder(self.folder, overwrite=replacing, ours=_OURS, nested=MODEL_FILES)
+        self.work.require_usable(resume=self.resume, overwrite=self.overwrite)
+
+    def prepared(self, progress: Progress) -> tuple[PreparedData, Prepared | None]:
+        """Return the data and, if the cases were raw, what became of them."""
+        if PreparedData(self.cohort).exists():
+            return PreparedData(self.cohort), None
+        folder, recipe = self.work.prepared, self.recipes["MR"]
+        outcome = prepare(
+            self.cohort, folder, recipe=recipe, report=False, overwrite=True, progress=progress
+        )
+        return PreparedData(folder), outcome
+
+    def carry_out(
+        self, workshop: Workshop, outcome: Prepared | None, reporter: Reporter
+    ) -> Trained:
+        """Train every model. The leader then writes them, with their report."""
+        cases = workshop.prepared.manifest().cases
+        jobs = self._jobs(cases)
+        self.work.require_continued_by(job.name for job in jobs)
+        fitted = {
+            job.name if len(jobs) > 1 else "": workshop.make(job, self.recipes, self.work)
+            for job in jobs
+        }
+        notes = [*_unproven(fitted), *_notes(jobs, self.start)]
+        trained = replace(
+            _summary(fitted, self.folder),
+            prepared=outcome,
+            notes=notes + ([_FOLDS_NOTE] if self.folds and outcome else []),
+            is_leader=workshop.fabric.is_global_zero,
+            report=reporter.path,
+        )
+        if trained.is_leader:
+            with together():
+                reporter.withdraw()
+                _write_models(fitted, self.folder, overwrite=self.overwrite or self.resume)
+                reporter.write(
+                    lambda: training_page(trained, cases, self.cohort, anonymous=reporter.anonymous)
+                )
+        return trained
+
+    def _jobs(self, cases: Sequence[PreparedCase]) -> list[Job]:
+        jobs, start = plan_jobs(cases, per_region=self.per_region, folds=self.folds), self.start
+        if start and {start.card.channels} != {job.cases[0].channels for job in jobs}:
+            raise InputError(
+                f"{start.folder} takes {', '.join(start.card.channels)}; the cases differ."
+            )
+        return jobs
+
+
+def _usual_recipe(start: Model | None, *, resumed: PathLike | None) -> PathLike | Recipe:
+    if resumed and (own := TrainingFolder.beside(Path(resumed)).recipe_file).exists():
+        return own
+    return start.card.recipe if start else DEFAULT_RECIPE
+
+
+def _write_models(fitted: Mapping[str, Fitted], folder: Path, *, overwrite: bool) -> None:
+    with output_folder(folder, overwrite=overwrite, ours=_OURS, nested=MODEL_FILES) as partial:
+        for name, result in fitted.items():
+            write_model(partial / name, result.card, result.method.network)
+
+
+def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
+    models = [
+        TrainedModel(folder / name, result.card.validation, result.card.effort, result.curve)
+        for name, result in fitted.items()
+    ]
+    first = next(iter(fitted.values()))
+    return Trained(first.card.recipe, _count(first.method.network), models)
+
+
+def _unproven(fitted: Mapping[str, Fitted]) -> list[str]:
+    checks = {name or "this model": validation_check(made.card) for name, made in fitted.items()}
+    return [
+        f"No sCT from {name} will pass. {check.message}"
+        for name, check in checks.items()
+        if check.status != "pass"
+    ]
+
+
+def _notes(jobs: Sequence[Job], start: Model | None) -> list[str]:
+    validating = {case.fingerprint for job in jobs for case in job.validation}
+    if start and (seen := validating & set(start.card.scope.fingerprints)):
+        return [
+            f"The model started from was made with {len(seen)} of the {len(validating)} validation "
+            "scans, so the scores and the uncertainty may be too good."
+        ]
+    return []
+
+
+def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:
+    """Go by the listing alone; spacing is filled in only from prepared data."""
+    recipe, channels = recipes["MR"], 1
+    if cases and PreparedData(Path(cases)).exists():
+        manifest = PreparedData(Path(cases)).manifest()
+        stored = plan_jobs(manifest.cases, per_region=False, folds=None)[0].cases
+        recipe = recipes[stored[0].modality].changed(preparation=manifest.preparation)
+        recipe, channels = with_data_settings(recipe, stored), len(stored[0].channels)
+    elif cases and (listed := [case for case in find_cases(Path(cases)) if case.source]):
+        recipe, channels = recipes[str(listed[0].modality)], len(listed[0].source)
+    with torch.device("meta"):
+        return Trained(recipe, _count(build_method(recipe, channels=channels).network))
+
+
+def _sole_model(source: PathLike) -> Model:
+    first, *others = load_models(source)
+    if others:
+        raise InputError(f"{source} holds several models. Give --from one, such as {first.folder}.")
+    return first
+
+
+def _count(network: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
