@@ -284,3 +284,47 @@ def test_a_choice_among_several_patients_says_whose_each_series_is(tmp_path):
         read_scan(tmp_path)
     assert refusal.match(r"--series 5 .*patient 'A'")
     assert refusal.match(r"--series 7 .*patient 'B'")
+
+
+@pytest.mark.parametrize(
+    "keyword", ["TriggerTime", "RepetitionTime", "DiffusionBValue", "InstanceNumber"]
+)
+def test_volumes_that_differ_in_one_number_are_parts(tmp_path, keyword):
+    volumes = [
+        slices(0 * ramp() + hu, modality="MR", SeriesInstanceUID="2.25.5") for hu in (200, 100)
+    ]
+    for number, dataset in enumerate(volumes[1] + volumes[0]):
+        setattr(dataset, keyword, number if keyword == "InstanceNumber" else 500 * (number // 6))
+    folder = save(volumes[0] + volumes[1], tmp_path)
+    for part, value in (("volume_1", 100), ("volume_2", 200)):
+        assert (read_scan(folder, series=part).volume.array == value).all()
+
+
+def test_instance_numbers_in_no_order_do_not_sort_volumes(tmp_path):
+    datasets = [d for _ in range(2) for d in slices(SeriesInstanceUID="2.25.5")]
+    for dataset, number in zip(datasets, np.random.default_rng(0).permutation(12), strict=True):
+        dataset.InstanceNumber = int(number)
+    with pytest.raises(InputError, match="different images at one position"):
+        read_scan(save(datasets, tmp_path))
+
+
+def test_runs_of_two_spacings_need_no_slice_thickness(tmp_path):
+    def read(z_mm, name):
+        hu = np.broadcast_to(2 * np.array(z_mm, "i2")[:, None, None], (len(z_mm), 8, 10))
+        datasets = slices(hu, positions=[(0, 0, z) for z in z_mm], SliceThickness=None)
+        return read_scan(save(datasets, tmp_path / name))
+
+    scan = read([0, 6, 12, 18, 21, 24, 27, 30, 36, 42, 48], "whole")
+    np.testing.assert_allclose(scan.volume.array[:, 0, 0], np.arange(0, 97, 6), atol=1e-3)
+    assert "uneven spacing" in scan.notes[0]
+    with pytest.raises(InputError, match="slices missing"):
+        read([0, 3, 6, 12, 15, 18], "gap")
+
+
+def test_slices_that_each_name_another_frame_are_one_image_with_none(tmp_path):
+    datasets = slices()
+    for number, dataset in enumerate(datasets):
+        dataset.FrameOfReferenceUID = f"2.25.9{number}"
+    scan = read_scan(save(datasets, tmp_path))
+    np.testing.assert_array_equal(scan.volume.array, ramp())
+    assert (scan.grid.frame_uid, "frame of reference" in scan.notes[0]) == (None, True)

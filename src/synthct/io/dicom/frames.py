@@ -25,6 +25,8 @@ _GROUPS = (
     "PixelValueTransformationSequence",
     "FrameContentSequence",
     "MREchoSequence",
+    "MRDiffusionSequence",
+    "CardiacSynchronizationSequence",
     "MRTimingAndRelatedParametersSequence",
     "MRImageFrameTypeSequence",
     "CTImageFrameTypeSequence",
@@ -75,6 +77,7 @@ class Frame:
         cosines: The direction along a row, then down a column.
         pixel_spacing_mm: Between rows, then between columns.
         rescale: Slope and intercept, if the header has both.
+        order: Its b-value, repetition time, trigger time and instance number; 0 where absent.
     """
 
     file: ImageFile
@@ -85,6 +88,7 @@ class Frame:
     thickness_mm: float | None
     rescale: tuple[float, float] | None
     contrast: Contrast
+    order: tuple[float, ...] = ()
 
 
 def read_frames(dataset: Dataset, path: Path) -> list[Frame]:
@@ -149,6 +153,14 @@ def _frame(view: Dataset, file: ImageFile, index: int) -> Frame:
         thickness_mm=number(view, "SliceThickness"),
         rescale=None if slope is None or intercept is None else (slope, intercept),
         contrast=contrast,
+        order=(
+            _binary_number(view, "DiffusionBValue") or 0,
+            number(view, "RepetitionTime") or 0,
+            _binary_number(view, "NominalCardiacTriggerDelayTime")
+            or number(view, "TriggerTime")
+            or 0,
+            number(view, "InstanceNumber") or 0,
+        ),
     )
 
 

@@ -15,6 +15,7 @@ TOLERANCE_MM = 0.05
 _MOST_SKEW = 1e-2
 _FINEST_PIXEL_MM = 1e-3
 _WIDEST_UNEVEN_STEP = 2.5
+_SHORTEST_MEANT_RUN = 3
 _MOST_PLACES_SHOWN = 5
 
 
@@ -149,7 +150,8 @@ def _gaps(frames: Sequence[Frame], steps_mm: Floats) -> list[int]:
     """Return the steps that are whole multiples of the series' step, or far wider than the next.
 
     A CT may go from 2.5 to 5 mm slices on purpose. Its slice thickness then changes too, so
-    steps are compared only between slices of one thickness.
+    steps are compared only between slices of one thickness. Where none is stated, a run of equal
+    steps counts as meant.
     """
     thickness = np.array([frame.thickness_mm or 0.0 for frame in frames])
     beside = np.pad(steps_mm, 1, mode="reflect" if len(steps_mm) > 1 else "edge")
@@ -159,6 +161,9 @@ def _gaps(frames: Sequence[Frame], steps_mm: Floats) -> list[int]:
         if within.any():
             multiples = steps_mm / steps_mm[within].min()
             is_gap |= within & (multiples > 1.5) & (np.abs(multiples - multiples.round()) < 0.1)
+    if not thickness.any():
+        runs = np.cumsum(np.abs(np.diff(steps_mm, prepend=0)) > TOLERANCE_MM)
+        is_gap &= np.bincount(runs)[runs] < _SHORTEST_MEANT_RUN
     return list(map(int, np.flatnonzero(is_gap)))
 
 

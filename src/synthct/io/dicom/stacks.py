@@ -36,12 +36,14 @@ class Stack:
         part: What sets it apart in its series, such as `water` or `sagittal`; else empty.
         copies: Pairs of frames that are one instance stored twice. The first is in `frames`.
         damage: Messages about unreadable files that may belong to it.
+        has_one_frame: False if an anonymiser gave each slice a frame of reference of its own.
     """
 
     frames: tuple[Frame, ...]
     part: str = ""
     copies: tuple[tuple[Frame, Frame], ...] = ()
     damage: tuple[str, ...] = ()
+    has_one_frame: bool = True
 
     @functools.cached_property
     def header(self) -> Dataset:
@@ -65,7 +67,7 @@ class Stack:
 
     @property
     def frame_uid(self) -> str | None:
-        return text(self.header, "FrameOfReferenceUID") or None
+        return (text(self.header, "FrameOfReferenceUID") if self.has_one_frame else "") or None
 
     @property
     def description(self) -> str:
@@ -172,7 +174,27 @@ def _by_contrast(
                 for words, inner in _by_contrast(part, fields[tried:]):
                     yield (name, *words), inner
             return
-    yield (), frames
+    volumes = _by_order(frames, len(frames) - len(repeats))
+    for number, volume in enumerate(volumes, 1):
+        yield (f"volume_{number}",) if volumes[1:] else (), volume
+
+
+def _by_order(frames: list[Frame], positions: int) -> list[list[Frame]]:
+    """Split whole volumes that differ only in `Frame.order`, if there is just one way to do so."""
+    count, rest = divmod(len(frames), positions)
+    if count == 1 or rest or positions == 1:
+        return [frames]
+    if np.ptp(depths_mm(frames).reshape(positions, count), axis=1).max() > TOLERANCE_MM:
+        return [frames]
+    orders = np.array([frame.order for frame in frames]).reshape(positions, count, -1)
+    for values in np.moveaxis(orders, -1, 0):
+        ranked = np.sort(values, axis=1)
+        in_blocks = (ranked[:, :-1].max(axis=0) < ranked[:, 1:].min(axis=0)).all()
+        in_step = np.ptp(np.diff(ranked), axis=0).max() < 1e-3 and np.diff(ranked).min() > 0
+        if in_blocks or in_step:
+            places = np.argsort(values, axis=1) + count * np.arange(positions)[:, None]
+            return [[frames[k] for k in volume] for volume in places.T]
+    return [frames]
 
 
 def _part_names(field: str, values: Sequence[object]) -> list[str]:

@@ -1,6 +1,6 @@
 """Read the headers under a folder, and sort out what is there."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,7 +39,8 @@ RT_CLASSES: dict[str, str] = {
     uid.SpatialRegistrationStorage: "registration",
     uid.DeformableSpatialRegistrationStorage: "deformable registration",
 }
-_SERIES_KEY = ("PatientID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality")
+_SERIES_KEY = ("PatientID", "SeriesInstanceUID", "Modality", "FrameOfReferenceUID")
+_SCATTERED = "one for each slice"
 _FILES_PER_REPORT = 500
 
 
@@ -115,16 +116,31 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
         except InputError as error:
             found.damaged.append(Skipped(path, str(error)))
             damage[series_uid_despite_damage(path) or path.parent].append(str(error))
-    for (_, series_uid, *_), frames in series.items():
+    for (_, series_uid, _, frame_uid), frames in _with_scattered_slices_joined(series).items():
         stacks, lone = sort_series(frames)
         found.skipped += [Skipped(f.file.path, "a lone slice of another orientation") for f in lone]
         for stack in stacks:
             places = [series_uid, *dict.fromkeys(path.parent for path in stack.paths)]
             nearby = tuple(damage[place][0] for place in places if place in damage)
-            found.stacks.append(replace(stack, damage=nearby))
+            found.stacks.append(
+                replace(stack, damage=nearby, has_one_frame=frame_uid != _SCATTERED)
+            )
     if len(paths) > _FILES_PER_REPORT:
         progress("Reading headers", 1.0, "")
     return found
+
+
+def _with_scattered_slices_joined(
+    series: dict[tuple[str, ...], list[Frame]],
+) -> dict[tuple[str, ...], list[Frame]]:
+    """Join a series in which each slice has a frame of reference of its own."""
+    parts = Counter(key[:-1] for key in series)
+    with_volumes = {key[:-1] for key, frames in series.items() if len(frames) > 1}
+    joined: dict[tuple[str, ...], list[Frame]] = defaultdict(list)
+    for key, frames in series.items():
+        is_scattered = parts[key[:-1]] > 2 and key[:-1] not in with_volumes
+        joined[(*key[:-1], _SCATTERED) if is_scattered else key] += frames
+    return joined
 
 
 def _sort_file(dataset: Dataset, path: Path, found: Survey) -> list[Frame]:
