@@ -170,3 +170,16 @@ def test_a_thin_chest_wall_comes_back(public_data):
     )
     assert np.abs(resample(result.sct, ct.grid, fill=-1000).array - ct.array).mean() < 10
     assert result.verdict == "pass"
+
+
+def test_a_void_round_bone_on_an_mr_may_be_a_new_implant():
+    hip = PHANTOM.structures["FemoralHead_L"].array
+    void = ball(GRID.points_mm(np.argwhere(hip).mean(axis=0)), 38)
+    sct, _, checks = adapt(PHANTOM.t1.array * ~void, modality="MR")
+    assert (checks["metal"].status, sct[void].min() > -300) == ("review", True)
+    assert adapt(PHANTOM.t1.array, modality="MR")[2]["metal"].status == "pass"
+
+
+def test_a_ct_that_is_a_little_short_is_not_taken_for_a_cbct():
+    noisy = CT + np.random.default_rng(0).normal(0, 5, GRID.shape).astype(np.float32)
+    assert adapt(noisy, PHANTOM.ct.crop(np.s_[1:-1, :, :]))[2]["planning CT"].status == "pass"

@@ -33,9 +33,11 @@ def sct_verdict_checks(provenance: Provenance | None, *, has_ct: bool) -> list[C
         return [Check(name, "review", "The sCT failed its own checks.")]
     if has_ct:
         return []
-    if verdict == "pass":
-        return [Check(name, "pass", "The sCT passed its own checks.")]
     own = "has the verdict review" if verdict else "carries no verdict from synthct"
+    if provenance and verdict == "pass":
+        if provenance.version != "0.1.0":
+            return [Check(name, "pass", "The sCT passed its own checks.")]
+        own = "is from synthct 0.1.0, which passed untested models"
     message = (
         f"The sCT {own}, and bulk densities made from it cannot show that it is right. "
         "Look at the sCT, or compare it with the patient's CT."

@@ -116,10 +116,13 @@ def void_width(view: View, *, beside: Array | None = None) -> Finding:
     widest = Finding(0.0)
     for centre in _deepest_voxels(erode(view.dark & view.body)):
         points = np.moveaxis(centre + rays, -1, 0)
-        dark = ndimage.map_coordinates(view.dark, points, np.float32, order=1, cval=1) > 0.5
-        lengths_mm = dark.cumprod(axis=-1).sum(axis=-1)
+        dark = ndimage.map_coordinates(view.dark, points, np.float32, order=1) > 0.5
+        in_void = dark.cumprod(axis=-1, dtype=bool)
+        lengths_mm = in_void.sum(axis=-1)
+        # A ray that ends at the image's edge does not show that the region is open to the air.
+        is_open = (in_void & ndimage.map_coordinates(~view.body, points, order=0)).any(axis=-1)
         width_mm = float(lengths_mm.sum(axis=0).min() - 1)
-        if np.mean(lengths_mm < _LONGEST_RAY_MM) < _ENCLOSED_SHARE or width_mm <= widest.value:
+        if np.mean(~is_open) < _ENCLOSED_SHARE or width_mm <= widest.value:
             continue
         if beside is not None:
             met = ndimage.map_coordinates(beside, points, order=0)

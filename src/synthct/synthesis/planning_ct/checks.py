@@ -141,6 +141,7 @@ def _spread_ratio(views: Views) -> float:
     """Shading smears the peaks of fat and muscle. Return 0 if too little tissue is shared."""
     every = np.s_[:, ::2, ::2]
     compared = (views.body & views.sound & ~views.hidden & views.prior_body)[every]
+    compared &= views.blur(views.prior_known, 2.0)[every] > 0.99  # Air is blurred in at its ends.
     densities = []
     for image in (views.prior, views.today):
         air, water = grey_scale(image)

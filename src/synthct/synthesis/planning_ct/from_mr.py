@@ -12,6 +12,7 @@ from synthct.synthesis.planning_ct.views import Update, Views, connected, ramp
 _GAS_SIGNAL = 0.25
 _TISSUE_SIGNAL = 0.6
 _DIM_SKIN_MM = 1.5
+_VOID_SIGMA_MM, _LEAST_OF_A_VOID_MM3 = 4.0, 1000.0
 _CONTENTS_HU = 20.0
 _WATER_HU = 0.0
 
@@ -21,6 +22,9 @@ def override_densities(views: Views) -> Update:
     prior, blurred = views.prior, views.blur(views.prior, 1.5)
     signal, reliable = _relative_signal(views, blurred)
     reliable &= ~views.hidden
+
+    voids = _voids(views, (signal < _GAS_SIGNAL) & reliable, blurred)
+    reliable &= ~dilate(voids, views.voxels(5))
 
     # Cortical bone and tendon are as dark as gas, so only what was plain soft tissue can become it.
     dense = views.blur((blurred > 100) | (prior > BONE_ABOVE_HU), 2.5) > 0.1
@@ -52,7 +56,19 @@ def override_densities(views: Views) -> Update:
     hu[filled], hu[gone], hu[guessed] = _CONTENTS_HU, AIR_HU, _WATER_HU
     share[filled | gone | guessed] = 1
     # Flowing blood may be as dark as lung that has come back.
-    return Update(hu, share, guessed, unconfirmed=aerated & pockets)
+    return Update(hu, share, guessed, unconfirmed=aerated & pockets, voids=voids)
+
+
+def _voids(views: Views, dark: Array, prior: Array) -> Array:
+    """Return thick dark regions that take in both bone and soft tissue, as round a new implant.
+
+    Gas does not enter bone, and dark bone does not spread into the tissue beside it.
+    """
+    dark = dark & views.body & views.prior_body & (prior > GAS_BELOW_HU)
+    regions = Regions(dark & (views.blur(dark, _VOID_SIGMA_MM) > 0.8))
+    fewest = _LEAST_OF_A_VOID_MM3 / views.grid.voxel_volume_mm3
+    bone, soft = regions.count(prior > BONE_ABOVE_HU), regions.count(prior < 100)
+    return dilate(regions.mask((bone > fewest) & (soft > fewest)), views.voxels(5), within=dark)
 
 
 def _relative_signal(views: Views, prior: Array) -> tuple[Array, Array]:

@@ -35,7 +35,7 @@ class Merged:
     """Arrays on the output's grid, and the views of the `box` in it that today's scan shows.
 
     Attributes:
-        unconfirmed: Within the box, where today's scan shows a change too poorly to be sure of it.
+        update: What today's scan showed within the box.
     """
 
     hu: Array
@@ -43,7 +43,7 @@ class Merged:
     origins: Array
     views: Views
     box: Box
-    unconfirmed: Array | None = None
+    update: Update
 
 
 def merge(
@@ -80,7 +80,7 @@ def merge(
     origins[box][~body[box] & ~taken & ~views.prior_known] = Origin.OUTSIDE
     if update.guessed is not None:
         origins[box][body[box] & taken & update.guessed] = Origin.GUESS
-    return Merged(hu, body, origins, views, box, update.unconfirmed)
+    return Merged(hu, body, origins, views, box, update)
 
 
 def _views(

@@ -88,20 +88,26 @@ def change_check(merged: Merged) -> Check:
 
 def unconfirmed_check(merged: Merged, modality: str) -> list[Check]:
     """Name changes that today's scan shows too poorly to be sure of them."""
-    if merged.unconfirmed is None:
+    if merged.update.unconfirmed is None:
         return []
-    name, volume_cm3 = "unconfirmed change", _cm3(merged.unconfirmed, merged.views)
+    name, volume_cm3 = "unconfirmed change", _cm3(merged.update.unconfirmed, merged.views)
     message = f"In {volume_cm3:.0f} cm3, the {modality} shows a change too poorly to be sure of it"
     if volume_cm3 <= _MOST_UNCONFIRMED_CM3:
         return [Check(name, "pass", f"{message} (allowed: {_MOST_UNCONFIRMED_CM3:.0f} cm3).")]
     message += f". {_WHY_UNCONFIRMED[modality]} Compare the sCT with the {modality} there."
-    return [Check(name, "review", message, _middle_mm(merged.unconfirmed, merged.views))]
+    return [Check(name, "review", message, _middle_mm(merged.update.unconfirmed, merged.views))]
 
 
 def metal_check(merged: Merged, grid: Grid) -> Check:
     """Name the sCT's metal. An implant asks for review if it can spoil today's scan."""
+    views, voids = merged.views, merged.update.voids
+    if voids is not None and voids.any():
+        message = (
+            f"The MR has no signal in {_cm3(voids, views):.0f} cm3 of bone and the tissue beside "
+            "it. That may be a metal implant, which the planning CT and so the sCT lack."
+        )
+        return Check("metal", "review", message, _middle_mm(voids, views))
     metal = find_metal(Volume(merged.hu, grid), body=Volume(merged.body, grid))
-    views = merged.views
     if metal.implants:
         scanned = np.zeros(grid.shape[0], bool)
         scanned[merged.box[0]] = (views.measured & views.body).any(axis=(1, 2))

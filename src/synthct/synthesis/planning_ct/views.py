@@ -74,12 +74,14 @@ class Update(NamedTuple):
         share: How far they replace the planning CT's, from 0 to 1.
         guessed: Where it shows tissue but not its density.
         unconfirmed: Where it shows a change, but too poorly to be sure of it.
+        voids: Where an MR lacks signal as if from metal that the planning CT does not show.
     """
 
     hu: Array
     share: Array
     guessed: Array | None = None
     unconfirmed: Array | None = None
+    voids: Array | None = None
 
 
 def connected(region: Array, *, to: Array) -> Array:
