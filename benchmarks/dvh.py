@@ -47,7 +47,7 @@ def brain_plan(work):
     spacing_mm = np.array([1, 0.3, 0.3])
     shape = ((np.ptp(corners, axis=0)[::-1] + 10) / spacing_mm).astype(int)
     fine = Grid.from_axes(shape, spacing_mm=spacing_mm, origin_mm=corners.min(axis=0) - 5)
-    write_image(resample(dose, fine, fill=0), work / "dose.mha", overwrite=False)
+    write_image(resample(dose, fine, fill=0), work / "dose.mha")
     for command in (
         f"convert --input {next(folder.glob('RS*')).name} --fixed dose.mha --xor-contours "
         "--output-ss-img ss.mha --output-ss-list ss.txt",

@@ -16,8 +16,8 @@ from synthct.core.recipe import Preparation
 from synthct.io.images import read_scan
 from synthct.learning.store import load_models, write_model
 from synthct.qa.scan.uncertainty import calibrate
+from synthct.synthesis.ensemble import Ensemble
 from synthct.synthesis.pairing import make_pair
-from synthct.workflows.predict.scan import Predictor
 
 VALIDATION_PATIENTS = ("STS_024", "STS_036", "STS_037", "STS_046")
 
@@ -25,7 +25,7 @@ VALIDATION_PATIENTS = ("STS_024", "STS_036", "STS_037", "STS_046")
 def result(model, patient):
     mr, ct = (read_scan(public_data("ibsi-sts") / patient / kind) for kind in ("MR", "CT"))
     pair, _ = make_pair(mr, ct, Preparation(registration="synthrad"), modality="MR")
-    ensemble = Predictor([model]).ensemble(modality="MR", region=None)
+    ensemble = Ensemble.load(model)
     synthesis = ensemble.synthesise(mr, mask=None, progress=silent)
     return pair, synthesis.sct, synthesis.raw_error
 

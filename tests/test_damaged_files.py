@@ -108,7 +108,7 @@ def convert(path):
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".mha", ".nrrd"])
 def test_our_image_files(tmp_path, suffix):
     path = tmp_path / "in" / f"sct{suffix}"
-    write_image(VOLUME, path, overwrite=False, provenance=PROVENANCE)
+    write_image(VOLUME, path, provenance=PROVENANCE)
     way = damage.nifti_field if ".nii" in suffix else damage.text_line
     fuzz([path], lambda: convert(path), way, count=300, named=path)
 
@@ -126,7 +126,8 @@ def sct_from(folder):
     to_json(synthct.inspect(folder, cases=folder.with_name("cases.csv"), overwrite=True))
     scan = with_patient(read_scan(folder))
     out = folder.with_name("sct")
-    write_ct_series(scan.volume, out, source=scan, provenance=PROVENANCE, overwrite=True)
+    shutil.rmtree(out, ignore_errors=True)
+    write_ct_series(scan.volume, out, source=scan, provenance=PROVENANCE)
 
 
 def series(**attributes):
@@ -191,7 +192,7 @@ def test_rtstruct(tmp_path):
     ring = contoured(loops, name="ring", density_override=DensityOverride("mass", 1))
     listed = StructureSet((ring, contoured(loops[:1])))
     path = tmp_path / "structures.dcm"
-    write_structures(listed, path, image=dicom_series(tmp_path / "ct", GRID), overwrite=False)
+    write_structures(listed, path, image=dicom_series(tmp_path / "ct", GRID))
     fuzz_rt(path, read)
 
 
@@ -209,7 +210,7 @@ def test_rtdose(tmp_path):
     def read(path):
         assert np.isfinite(read_dose(path).volume.array).all()
 
-    write_dose(Dose(VOLUME), tmp_path / "dose.dcm", overwrite=False)
+    write_dose(Dose(VOLUME), tmp_path / "dose.dcm")
     fuzz_rt(tmp_path / "dose.dcm", read)
 
 
@@ -219,7 +220,7 @@ def test_registration(tmp_path):
         for uid in ("1.1", "1.2")
     )
     path = tmp_path / "reg.dcm"
-    write_registration(np.eye(4), path, fixed=fixed, moving=moving, overwrite=False)
+    write_registration(np.eye(4), path, fixed=fixed, moving=moving)
     fuzz_rt(path, read_registration)
 
 

@@ -26,7 +26,8 @@ from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.dicom.ct_series import write_ct_series
 from synthct.io.dicom.patient import with_patient
 from synthct.io.rt.structure_writer import write_structures
-from synthct.storage import safe_write
+from synthct.storage.staging import Stage
+from synthct.workflows.outputs import Outputs
 
 pytestmark = pytest.mark.slow
 
@@ -95,13 +96,13 @@ def inputs(tmp_path_factory):
     for name, own in (("a", phantom), ("b", coarse_phantom(1))):
         images |= {f"cases/{name}/mr.mha": own.t1, f"cases/{name}/ct.mha": own.ct}
     for name, image in images.items():
-        write_image(image, folder / name, overwrite=False)
+        write_image(image, folder / name)
     for name, image in (("CBCT", phantom.cbct), ("CT", phantom.ct)):
         source = with_patient(Scan.of(image), patient_id="A", patient_position="HFS")
         made = Provenance("phantom", "pass")
-        write_ct_series(image, folder / name, source=source, provenance=made, overwrite=False)
+        write_ct_series(image, folder / name, source=source, provenance=made)
     drawn = StructureSet.of({"Bladder": phantom.structures["Bladder"]})
-    write_structures(drawn, folder / "rs.dcm", image=read_scan(folder / "CT"), overwrite=False)
+    write_structures(drawn, folder / "rs.dcm", image=read_scan(folder / "CT"))
     dicom_maker.save(dicom_maker.slices(modality="MR") + dicom_maker.slices(), folder / "export")
     saved(plan_dataset(), folder)
     (folder / "input" / "region.json").write_text(json.dumps("Abdomen"))
@@ -221,17 +222,20 @@ def test_a_kill_loses_nothing_and_never_mixes_two_runs(cli, name, words):
 def disk_full_from(first_file):
     """From that output on, the system refuses to let a file grow. Yields the outputs so far."""
     resource = pytest.importorskip("resource")
-    limits, output, outputs = resource.getrlimit(resource.RLIMIT_FSIZE), safe_write._output, []
+    limits, outputs = resource.getrlimit(resource.RLIMIT_FSIZE), []
 
-    def counted(path, *arguments):
-        if len(outputs) == first_file:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (40, limits[1]))
-        if path.suffix != ".zip":  # That is only renamed.
-            outputs.append(path)
-        return output(path, *arguments)
+    def counted(method):
+        def call(owner, *path):
+            if len(outputs) == first_file:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (40, limits[1]))
+            outputs.append(path or owner)
+            return method(owner, *path)
+
+        return call
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(safe_write, "_output", counted)
+        patch.setattr(Outputs, "staged", counted(Outputs.staged))
+        patch.setattr(Stage, "claimed", counted(Stage.claimed))
         try:
             yield outputs
         finally:

@@ -7,6 +7,7 @@ block is a command. A `toml` or `csv` block is saved under the last such name in
 import contextlib
 import dataclasses
 import functools
+import inspect
 import operator
 import re
 import shlex
@@ -250,7 +251,7 @@ def test_reference_has_every_option_with_its_choices_and_default(command):
 def result_types(command):
     names = ["serve", "node.check", "node.release"] if command == "serve" else [command]
     for name in names:
-        function = operator.attrgetter(name.replace(" ", "."))(synthct)
+        function = inspect.unwrap(operator.attrgetter(name.replace(" ", "."))(synthct))
         result = function.__annotations__["return"]
         result = eval(result, function.__globals__) if isinstance(result, str) else result
         yield from typing.get_args(result) or [result]

@@ -143,10 +143,10 @@ def write_doses(folder, slices):
     image = synthct.read_scan(write_series(dose, folder / "image"))
     dose = Volume(dose.array, image.grid)
     for name, volume in (("reference", dose), ("evaluated", disturbed(dose))):
-        write_dose(Dose(volume, identity=image.identity), folder / f"{name}.dcm", overwrite=False)
+        write_dose(Dose(volume, identity=image.identity), folder / f"{name}.dcm")
     names = [f"Over {gy} Gy" for gy in range(5, 50, 5)] + ["PTV"]
     masks = {name: dose.with_array(dose.array > 5 * n) for n, name in enumerate(names, 1)}
-    write_structures(StructureSet.of(masks), folder / "rs.dcm", image=image, overwrite=False)
+    write_structures(StructureSet.of(masks), folder / "rs.dcm", image=image)
 
 
 def write_check(folder, slices):

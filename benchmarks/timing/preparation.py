@@ -31,7 +31,7 @@ def main():
         with scratch_folder() as folder:
             cases = folder / "cases"
             for role, image in (("mr", mr), ("ct", deformed)):
-                synthct.write_image(image, cases / name / f"{role}.mha", overwrite=False)
+                synthct.write_image(image, cases / name / f"{role}.mha")
             ours = prepared_warp(cases, folder / "watched")
             seconds, _ = timed_command("prepare", cases, "-o", folder / "timed")
         maps, their_seconds = timed(partial(default_elastix, mr, deformed))

@@ -38,12 +38,12 @@ def write_and_read_everything(folder):
     for suffix in (".nii", ".nii.gz", ".mha", ".nrrd"):
         synthct.convert(folder / "1.1", folder / f"ct{suffix}")
         assert np.array_equal(synthct.read_scan(folder / f"ct{suffix}").volume.array, ramp())
-    write_dose(Dose(ct.volume), folder / "dose.dcm", overwrite=False)
+    write_dose(Dose(ct.volume), folder / "dose.dcm")
     assert read_dose(folder / "dose.dcm").volume.array.max() == pytest.approx(ramp().max())
     drawn = StructureSet((sphere(4, name=NAME),))
-    write_structures(drawn, folder / "drawn.dcm", image=ct, overwrite=False)
+    write_structures(drawn, folder / "drawn.dcm", image=ct)
     assert read_structures(folder / "drawn.dcm").named(NAME)
-    write_registration(np.eye(4), folder / "reg.dcm", fixed=ct, moving=other, overwrite=False)
+    write_registration(np.eye(4), folder / "reg.dcm", fixed=ct, moving=other)
     assert len(read_registration(folder / "reg.dcm").matrices) == 2
     assert read_plan(saved(plan_dataset(), folder)).beams
     datasets = slices(modality="MR", SpecificCharacterSet="ISO_IR 192", PatientID=NAME)

@@ -4,8 +4,8 @@ import pytest
 
 from synthct.core.errors import InputError
 from synthct.io.case_outputs import CaseOutputs
+from synthct.io.case_roles import PLANNED_SCANS
 from synthct.io.cases import find_cases, is_cohort
-from synthct.io.rt.dose_cases import with_goals
 from synthct.io.tables import write_csv
 
 
@@ -144,7 +144,7 @@ def test_a_result_is_found_however_its_accents_are_stored(tmp_path):
 def test_goals_are_read_from_a_list_that_names_no_sct(tmp_path):
     path = tmp_path / "cases.csv"
     path.write_text("name,ct_folder,prescription\na,ct.mha,60\n")
-    assert [entry.prescription_gy for entry in with_goals(find_cases(path), path)] == [60]
+    assert [entry.prescription_gy for entry in find_cases(path, roles=PLANNED_SCANS)] == [60]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_an_unclear_table_is_refused(tmp_path, content, message):
 def test_written_text_is_never_a_formula_and_reads_back(tmp_path):
     touch(tmp_path, "-mr.mha")
     rows = [{"patient": "=1+1", "mr": "-mr.mha", "error": -2.5, "other": None}]
-    write_csv(tmp_path / "cases.csv", rows, overwrite=False)
+    write_csv(tmp_path / "cases.csv", rows)
     with (tmp_path / "cases.csv").open(encoding="utf-8-sig") as file:
         assert list(csv.reader(file))[1] == ["'=1+1", "'-mr.mha", "-2.5", ""]
     (case,) = find_cases(tmp_path / "cases.csv")

@@ -74,7 +74,7 @@ def test_simpleitk_reads_our_vectors(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_provenance_is_kept_and_does_not_trouble_other_readers(tmp_path, program, suffix):
     provenance = Provenance("patch-flow", "fail", ("ab" * 32,) * 9, {"note": "é\n= x"})
-    write_image(RAMP, tmp_path / f"sct{suffix}", overwrite=False, provenance=provenance)
+    write_image(RAMP, tmp_path / f"sct{suffix}", provenance=provenance)
     scan = read_scan(tmp_path / f"sct{suffix}", modality="MR")
     assert scan.provenance == provenance
     assert (scan.acquisition.modality, scan.acquisition.is_synthetic) == ("CT", True)
@@ -87,7 +87,7 @@ def test_provenance_is_kept_and_does_not_trouble_other_readers(tmp_path, program
 
 def test_a_damaged_verdict_asks_for_review(tmp_path):
     path = tmp_path / "sct.mha"
-    write_image(RAMP, path, overwrite=False, provenance=Provenance("patch-flow", "fail"))
+    write_image(RAMP, path, provenance=Provenance("patch-flow", "fail"))
     path.write_bytes(path.read_bytes().replace(b"fail", b"fbil"))
     assert read_scan(path).provenance.verdict == "review"
 
@@ -124,7 +124,7 @@ def test_damage_in_compressed_voxels_is_refused(tmp_path, suffix):
 
 def test_a_large_gzip_of_several_members_is_read_whole(tmp_path):
     volume = Volume(ramp((20, 512, 512), "f4") // 4, replace(GRID, shape=(20, 512, 512)))
-    write_image(volume, tmp_path / "plain.nii", overwrite=False)
+    write_image(volume, tmp_path / "plain.nii")
     content = (tmp_path / "plain.nii").read_bytes()
     members = [gzip.compress(content[:2_000_001], 0), igzip.compress(content[2_000_001:])]
     (tmp_path / "parts.nii.gz").write_bytes(b"".join(members))
@@ -148,7 +148,7 @@ def test_a_large_gzip_of_several_members_is_read_whole(tmp_path):
 )
 def test_a_bad_text_header_is_refused(tmp_path, suffix, old, new, message):
     path = tmp_path / f"image{suffix}"
-    write_image(RAMP, path, overwrite=False)
+    write_image(RAMP, path)
     path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(InputError, match=message):
         read_scan(path)
@@ -243,9 +243,9 @@ def test_channels_are_matched_by_name_and_must_be_of_one_patient(tmp_path):
 
 
 def test_a_folder_of_image_files_is_read_if_one_is_meant(tmp_path):
-    write_image(RAMP, tmp_path / "mr.mha", overwrite=False)
+    write_image(RAMP, tmp_path / "mr.mha")
     assert read_volume(tmp_path).array.min() == 0
-    write_image(RAMP.with_array(ramp() + 5), tmp_path / "CT.nii", overwrite=False)
+    write_image(RAMP.with_array(ramp() + 5), tmp_path / "CT.nii")
     assert [read_volume(tmp_path, modality=kind).array.min() for kind in ("MR", "CT")] == [0, 5]
     with pytest.raises(InputError, match="several images"):
         read_scan(tmp_path)
@@ -257,7 +257,7 @@ def test_a_bare_array_is_refused():
 
 
 def test_metaimage_needs_no_image_library(tmp_path):
-    write_image(RAMP, tmp_path / "mr.mha", overwrite=False)
+    write_image(RAMP, tmp_path / "mr.mha")
     script = "import sys, synthct; synthct.read_scan('mr.mha'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert not {"SimpleITK", "pydicom", "nibabel", "numba"} & set(loaded.split())

@@ -81,7 +81,7 @@ def test_planes_of_a_dose_once_evenly_spaced(tmp_path):
     path = tmp_path / "dose.dcm"
 
     def read(last_mm):
-        write_dose(Dose(zeros(3, 2, 2)), path, overwrite=True)
+        write_dose(Dose(zeros(3, 2, 2)), path)
         dataset = pydicom.dcmread(path)
         dataset.GridFrameOffsetVector = [0, 1, last_mm]
         dataset.save_as(path)

@@ -1,5 +1,6 @@
 import contextlib
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pydicom
@@ -7,14 +8,13 @@ import pytest
 from support.node_rig import config_values, file_bytes
 
 from synthct.core.provenance import Provenance
-from synthct.core.verdict import Check, reasons
+from synthct.core.verdict import Check
 from synthct.node.config import NodeSettings
 from synthct.node.intake import Intake
 from synthct.node.jobs import find_jobs
-from synthct.node.models import Route
 from synthct.node.store import Store
 from synthct.node.worker import Worker
-from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.predict.results import Prediction
 
 
 class Copier:
@@ -28,10 +28,11 @@ class Copier:
         self.meanwhile()
         checks = [Check("planted", self.verdict, f"A planted {self.verdict}.")]
         provenance, sct = Provenance("copy", self.verdict), next(iter(scan.channels.values()))
-        return Prediction(self.verdict, reasons(checks), checks, provenance, (), sct=sct)
+        return Prediction(provenance, (), checks=checks, sct=sct)
 
     def routes(self, settings):
-        return dict.fromkeys(settings.rules, Route(self, self.channels))
+        model = SimpleNamespace(card=SimpleNamespace(channels=self.channels))
+        return dict.fromkeys(settings.rules, SimpleNamespace(models=[model]))
 
 
 @pytest.fixture
@@ -42,9 +43,13 @@ def copier(monkeypatch):
     def write_report(path, *arguments):
         path.write_text("A report")
 
-    monkeypatch.setattr("synthct.node.service.load_routes", model.routes)
+    monkeypatch.setattr("synthct.node.service.load_ensembles", model.routes)
+    monkeypatch.setattr(
+        "synthct.node.task.predict_scan", lambda scan, _, **own: model.predict(scan, **own)
+    )
+    monkeypatch.setattr("synthct.node.task.prediction_page", lambda *_: None)
     monkeypatch.setattr("synthct.node.service._POLL_SECONDS", 0.02)
-    monkeypatch.setattr("synthct.node.task.write_prediction_report", write_report)
+    monkeypatch.setattr("synthct.node.task.write_page", write_report)
     monkeypatch.setattr("synthct.node.task.summary_picture", lambda *_: np.ones((4, 6, 3), "u1"))
     return model
 

@@ -13,8 +13,9 @@ from synthct.core.provenance import Provenance
 from synthct.core.structures import StructureSet
 from synthct.core.verdict import Check
 from synthct.imaging.phantom import pelvis_phantom
-from synthct.workflows.predict.report import write_prediction_report
-from synthct.workflows.predict.scan import Prediction
+from synthct.report.files import write_page
+from synthct.workflows.predict.report import prediction_page
+from synthct.workflows.predict.results import Prediction
 
 pytestmark = pytest.mark.slow
 
@@ -53,15 +54,13 @@ def report(folder, position="HFS", *, name="Doe^Jane", structure="Femur"):
     checks = [Check("metal", "review", f"{structure} is odd.", tuple(PHANTOM.marker_mm))]
     checks.append(Check("femur", "pass", "Found.", tuple(centre_mm(femur))))
     prediction = Prediction(
-        "review",
-        [checks[0].message],
-        checks,
         Provenance("test", "review"),
         [name],
+        checks=checks,
         sct=sct,
         structures=StructureSet.of({structure: femur}),
     )
-    write_prediction_report(folder / "report.html", prediction, scan)
+    write_page(folder / "report.html", prediction_page(prediction, scan))
     return folder / "report.html"
 
 

@@ -24,7 +24,7 @@ from synthct.learning.checkpoint import _FORMAT as CHECKPOINT_FORMAT
 from synthct.node.config import NodeSettings
 from synthct.node.intake import Intake
 from synthct.node.jobs import find_jobs
-from synthct.node.models import load_routes
+from synthct.node.models import load_ensembles
 from synthct.node.sender import Sender
 from synthct.node.store import QUEUE_FORMAT, Store
 from synthct.node.worker import Worker
@@ -129,7 +129,7 @@ def make_queue(folder, scratch):
         mock.patch("synthct.node.task.summary_picture", return_value=picture),
         mock.patch("synthct.node.worker.notice_picture", return_value=picture),
     ):
-        intake, worker = Intake(store, settings), Worker(store, settings, load_routes(settings))
+        intake, worker = Intake(store, settings), Worker(store, settings, load_ensembles(settings))
         receive(patient.t1, "MR", "Delivered")
         while Sender(store, settings, settings.destinations[0]).send_next():
             pass

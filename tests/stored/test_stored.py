@@ -17,6 +17,7 @@ from synthct.core.results import plain
 from synthct.io.file_lists import input_files
 from synthct.report.changes import read_record
 from synthct.synthesis.prepared import PreparedData
+from synthct.workflows.outputs import Place
 
 FORMAT_OF_MODULE = {
     "core/card.py": "model",
@@ -24,6 +25,7 @@ FORMAT_OF_MODULE = {
     "learning/checkpoint.py": "checkpoint",
     "node/store.py": "queue",
     "report/changes.py": "report",
+    "storage/ownership.py": "output-record",
     "synthesis/prepared.py": "prepared",
 }
 
@@ -144,3 +146,11 @@ def test_a_report_gives_back_its_figures(stored):
 @every_version("file-list")
 def test_a_file_list_gives_its_files(stored):
     assert input_files(stored / "mr.files.json") == [stored / "export/1.dcm", stored / "../2.dcm"]
+
+
+@every_version("output-record")
+def test_a_record_tells_an_output_from_an_edited_one(stored):
+    place = Place(stored / "output.txt", recognise=lambda _: False)
+    assert place.obstacle() is None
+    place.path.write_bytes(b"Edited")
+    assert "changed since" in str(place.obstacle())

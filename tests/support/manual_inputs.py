@@ -13,8 +13,8 @@ from support.tiny_models import tiny_phantom
 import synthct
 from synthct.core.dose import Dose
 from synthct.core.structures import StructureSet
+from synthct.io.dicom.header import save as save_object
 from synthct.io.rt.dose import write_dose
-from synthct.io.rt.objects import save_rt_object
 from synthct.io.rt.registration import write_registration
 from synthct.io.rt.structure_writer import write_structures
 
@@ -48,7 +48,7 @@ def write_inputs(folder, *, model):
 
 def _write_images(folder, images):
     for name, image in images.items():
-        synthct.write_image(image, folder / name, overwrite=False)
+        synthct.write_image(image, folder / name)
 
 
 def _write_patient(folder, phantom, *, patient_id, cbct=False):
@@ -61,18 +61,18 @@ def _write_patient(folder, phantom, *, patient_id, cbct=False):
         save(series_of(moved, modality=modality, PatientID=patient_id, **header), folder / name)
     save(series_of(phantom.ct, modality="CT", PatientID=patient_id, KVP=120), folder / "CT")
     ct, mr = (synthct.read_scan(folder / name) for name in ("CT", "MR"))
-    write_registration(_SCAN_TO_CT, folder / "REG.dcm", fixed=ct, moving=mr, overwrite=False)
+    write_registration(_SCAN_TO_CT, folder / "REG.dcm", fixed=ct, moving=mr)
     _write_plan(folder, phantom, ct)
 
 
 def _write_plan(folder, phantom, scan):
     target = StructureSet.of({"PTV": scan.volume.with_array(phantom.structures["PTV"].array)})
-    write_structures(target, folder / "RS.dcm", image=scan, overwrite=False)
+    write_structures(target, folder / "RS.dcm", image=scan)
     plan = plan_dataset(scan.grid.frame_uid, (0, 0, -8), scan.identity)
     plan.BeamSequence[0].ControlPointSequence[0].BeamLimitingDevicePositionSequence = [
         item(RTBeamLimitingDeviceType=jaw, LeafJawPositions=[-50, 50]) for jaw in ("X", "ASYMY")
     ]
-    save_rt_object(plan, folder / "RP.dcm", overwrite=False)
+    save_object(plan, folder / "RP.dcm")
 
 
 def _write_cohorts(folder, phantoms):
@@ -100,7 +100,7 @@ def _write_results(folder, phantom):
     ct = synthct.read_scan(folder / "CT")
     for name, gy in (("RD_ct.dcm", 60.0), ("RD_sct.dcm", 60.2)):
         dose = Dose(ct.volume.with_array(gy * phantom.body.array), identity=ct.identity)
-        write_dose(dose, folder / name, overwrite=False)
+        write_dose(dose, folder / name)
     for patient in ("P01", "P02"):
         (folder / patient).mkdir()
         for name in ("RD_ct.dcm", "RD_sct.dcm", "RS.dcm"):

@@ -6,7 +6,7 @@ from pydicom import uid
 from synthct.core.grid import Grid
 from synthct.core.plan import Beam, Collimator, Plan
 from synthct.core.volume import Volume
-from synthct.io.rt.objects import item, new_rt_object, save_rt_object
+from synthct.io.dicom.header import item, new_object, save
 
 FRAME = "2.25.77"
 
@@ -47,7 +47,7 @@ def plan_dataset(frame_uid=FRAME, isocentre_mm=(0, 0, 0), identity=None):
         BeamLimitingDeviceSequence=[device("X"), device("ASYMY")],
         ControlPointSequence=[first, item(CumulativeMetersetWeight=50)],
     )
-    dataset = new_rt_object(uid.RTPlanStorage, identity, frame_uid)
+    dataset = new_object(uid.RTPlanStorage, "RTPLAN", identity, frame_uid=frame_uid)
     dataset.BeamSequence = [beam]
     dataset.PatientSetupSequence = [item(PatientSetupNumber=1, PatientPosition="HFS")]
     dataset.FractionGroupSequence = [
@@ -60,7 +60,7 @@ def plan_dataset(frame_uid=FRAME, isocentre_mm=(0, 0, 0), identity=None):
 
 
 def saved(dataset, folder):
-    save_rt_object(dataset, folder / "plan.dcm", overwrite=True)
+    save(dataset, folder / "plan.dcm")
     return folder / "plan.dcm"
 
 

@@ -61,7 +61,10 @@ def dicom_series(folder, grid, *, position="HFS", name="Doe^Jane", values=None):
     volume = Volume(np.zeros(grid.shape) if values is None else values, grid)
     source = Scan({"image": volume}, Acquisition(patient_position=position), identity=identity)
     write_ct_series(
-        volume, folder, source=source, provenance=Provenance("test", "pass"), overwrite=False
+        volume,
+        folder,
+        source=source,
+        provenance=Provenance("test", "pass"),
     )
     return read_scan(folder)
 

@@ -43,6 +43,6 @@ def test_a_synthetic_ct_stays_marked(tmp_path):
     scan = synthct.read_scan(tmp_path / "other.nrrd")
     assert scan.acquisition.is_synthetic
     failed = Provenance("patch-flow", "fail")
-    synthct.write_image(scan.volume, tmp_path / "ours.mha", overwrite=False, provenance=failed)
+    synthct.write_image(scan.volume, tmp_path / "ours.mha", provenance=failed)
     synthct.convert(tmp_path / "ours.mha", tmp_path / "ours.nii.gz")
     assert synthct.read_scan(tmp_path / "ours.nii.gz").provenance == failed

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 from pathlib import Path
@@ -5,7 +6,25 @@ from pathlib import Path
 import pytest
 
 from synthct import InputError, SynthctError
-from synthct.storage.safe_write import output_file, output_folder, remove, together, write_text
+from synthct.workflows.outputs import Outputs, Place
+
+
+def write_text(path, text, *, overwrite):
+    with Outputs(overwrite=overwrite) as outputs:
+        outputs.claim(Place(path))
+        outputs.write_text(path, text)
+
+
+@contextlib.contextmanager
+def output_folder(path, *, overwrite=True):
+    with Outputs(overwrite=overwrite) as outputs:
+        outputs.claim(Place(path, ["*.dcm"]))
+        with outputs.staged(path) as partial:
+            yield partial
+
+
+def visible(folder):
+    return [path for path in folder.rglob("*") if ".synthct" not in path.parts]
 
 
 def test_a_file_is_replaced_only_on_request(tmp_path):
@@ -18,43 +37,50 @@ def test_a_file_is_replaced_only_on_request(tmp_path):
     assert path.read_text() == "third"
 
 
+def test_a_file_that_was_edited_is_not_replaced(tmp_path):
+    write_text(tmp_path / "a.txt", "ours", overwrite=False)
+    (tmp_path / "a.txt").write_text("mine")
+    with pytest.raises(InputError, match="changed since"):
+        write_text(tmp_path / "a.txt", "new", overwrite=True)
+    assert (tmp_path / "a.txt").read_text() == "mine"
+
+
 def test_a_full_disk_keeps_the_earlier_result_and_leaves_nothing_else(tmp_path):
     def fill_the_disk():
-        with output_folder(tmp_path / "out", overwrite=True, ours=["*.dcm"]) as partial:
+        with output_folder(tmp_path / "out") as partial:
             (partial / "new.dcm").touch()
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    write_text(tmp_path / "out" / "old.dcm", "", overwrite=False)
+    with output_folder(tmp_path / "out") as earlier:
+        (earlier / "old.dcm").touch()
     with pytest.raises(SynthctError, match="No space left"):
         fill_the_disk()
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["old.dcm", "out"]
+    assert sorted(path.name for path in visible(tmp_path)) == ["old.dcm", "out"]
 
 
 def test_overwrite_never_removes_other_peoples_files(tmp_path):
     (tmp_path / "thesis.docx").touch()
-    with (
-        pytest.raises(InputError, match="thesis"),
-        output_folder(tmp_path, overwrite=True, ours=["*.dcm"]),
-    ):
+    with pytest.raises(InputError, match="thesis"), output_folder(tmp_path):
         pass
     assert (tmp_path / "thesis.docx").exists()
 
 
 def test_of_two_runs_into_one_folder_the_later_is_refused(tmp_path):
-    def run():
-        return output_folder(tmp_path / "out", overwrite=True, ours=["*.dcm"])
-
-    with run() as first:
+    with output_folder(tmp_path / "out") as first:
         (first / "first.dcm").touch()
-        with pytest.raises(InputError, match="Another run is writing"), run():
+        with (
+            pytest.raises(InputError, match="Another run is writing"),
+            output_folder(tmp_path / "out"),
+        ):
             pass
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["first.dcm", "out"]
+    assert sorted(path.name for path in visible(tmp_path)) == ["first.dcm", "out"]
 
 
 def test_what_appears_during_a_run_is_not_replaced(tmp_path):
     def race():
-        with output_file(tmp_path / "a.txt", overwrite=False) as partial:
-            partial.write_text("ours")
+        with Outputs(overwrite=False) as outputs:
+            outputs.claim(Place(tmp_path / "a.txt"))
+            outputs.write_text(tmp_path / "a.txt", "ours")
             (tmp_path / "a.txt").write_text("theirs")
 
     with pytest.raises(InputError, match="already exists"):
@@ -63,18 +89,18 @@ def test_what_appears_during_a_run_is_not_replaced(tmp_path):
 
 
 def texts(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
+    files = (path for path in visible(folder) if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
 
 
 def write_result(folder, text):
-    with together():
-        remove(folder / "out" / "report")
-        remove(folder / "stale")
-        with output_folder(folder / "out", overwrite=True, ours=["*"]) as partial:
-            write_text(partial / "image", text, overwrite=False)
-        write_text(folder / "out" / "report", text, overwrite=True)
-        write_text(folder / "table", text, overwrite=True)
+    with Outputs(overwrite=True) as outputs:
+        outputs.claim(
+            Place(folder / "out", ["*"]), Place(folder / "table"), Place(folder / "stale")
+        )
+        outputs.remove(folder / "stale")
+        for name in ("out/image", "out/report", "table"):
+            outputs.write_text(folder / name, text)
 
 
 def test_the_files_of_a_result_are_replaced_together(tmp_path):
@@ -117,9 +143,7 @@ def test_a_write_protected_result_is_kept(tmp_path, monkeypatch, protected):
 
 def test_one_name_for_two_outputs_is_refused(tmp_path):
     def twice():
-        with together():
-            for text in ("table", "report"):
-                write_text(tmp_path / "a", text, overwrite=True)
+        Outputs(overwrite=True).claim(Place(tmp_path / "a"), Place(tmp_path / "a"))
 
     with pytest.raises(InputError, match="two outputs"):
         twice()

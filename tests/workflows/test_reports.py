@@ -28,9 +28,8 @@ from synthct.workflows.demo.report import write_poster, write_whole_report
 from synthct.workflows.dose.report import comparison_page
 from synthct.workflows.dose.tables import structure_table
 from synthct.workflows.evaluate import command as evaluate_module
-from synthct.workflows.predict import scan as predict_scan
 from synthct.workflows.predict.report import prediction_page
-from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.predict.results import Prediction
 
 GRID = centred_grid((10, 16, 16), 6)
 BODY = sampled(lambda x, y, z: np.hypot(x, y) < 35, GRID)
@@ -61,7 +60,7 @@ def judged(monkeypatch, status):
 @pytest.fixture
 def predict(cli, tiny_model, tmp_path):
     mr = tmp_path / "mr.mha"
-    synthct.write_image(tiny_phantom().t1, mr, overwrite=False)
+    synthct.write_image(tiny_phantom().t1, mr)
     return lambda *options: cli("predict", mr, "--model", tiny_model, "--json", *options)
 
 
@@ -73,12 +72,12 @@ def scored(cli, tmp_path):
         shutil.rmtree(tmp_path / "cases", ignore_errors=True)
         for name, offset in offsets.items():
             folder = tmp_path / "cases" / name
-            synthct.write_image(CT, folder / "ct.mha", overwrite=False)
-            synthct.write_image(BODY, folder / "mask.mha", overwrite=False)
+            synthct.write_image(CT, folder / "ct.mha")
+            synthct.write_image(BODY, folder / "mask.mha")
             if offset is not None:
                 made = Provenance("test", "pass", trained_on=name == "Baker")
                 sct = CT.with_array(CT.array + offset)
-                synthct.write_image(sct, folder / "sct.mha", overwrite=False, provenance=made)
+                synthct.write_image(sct, folder / "sct.mha", provenance=made)
         cases = tmp_path / "cases"
         return cli("evaluate", cases, cases, "--report", tmp_path / "record.html", *options)
 
@@ -135,7 +134,7 @@ def test_a_dicom_series_has_its_report_beside_it(predict, tmp_path):
 )
 def test_a_bad_place_is_refused_before_any_work(predict, monkeypatch, tmp_path, options, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(predict_scan.Predictor, "predict")
+    monkeypatch.delattr("synthct.workflows.predict.case.predict_scan")
     (tmp_path / "sct.mha.report.html").write_text("My own notes")
     result = predict("-o", "sct.mha", *options)
     assert (result.status, message in result.err) == (2, True)
@@ -202,7 +201,7 @@ def test_a_name_that_only_the_structure_set_states_is_hidden(tmp_path, patient, 
 def test_the_record_in_an_anonymous_cohort_names_nobody_in_its_settings(tmp_path):
     dose = sampled(bell_gy, centred_grid((12, 12, 12), 5))
     for role in ("reference", "evaluated"):
-        synthct.write_image(dose, tmp_path / "cases" / "Okafor" / f"{role}.mha", overwrite=False)
+        synthct.write_image(dose, tmp_path / "cases" / "Okafor" / f"{role}.mha")
     options = {"aliases": {"PTV": ["PTV_Okafor"]}, "anonymous": True}
     report = synthct.dose.compare(tmp_path / "cases", report=tmp_path / "r.html", **options).report
     assert "Okafor" not in source(report)
@@ -212,7 +211,7 @@ def test_the_record_in_an_anonymous_cohort_names_nobody_in_its_settings(tmp_path
 def test_a_report_that_another_run_wrote_meanwhile_is_kept(tmp_path):
     report = tmp_path / "r.html"
     for role in ("ct", "sct"):
-        synthct.write_image(CT, tmp_path / "cases" / "one" / f"{role}.mha", overwrite=False)
+        synthct.write_image(CT, tmp_path / "cases" / "one" / f"{role}.mha")
     with pytest.raises(synthct.InputError, match="already exists"):
         synthct.evaluate(
             *[tmp_path / "cases"] * 2,
@@ -238,7 +237,7 @@ def test_an_sct_in_the_planning_frame_is_shown_over_its_scan():
     scan = Scan.of(synthct.Volume(CT.array, replace(GRID, frame_uid="1.1")), modality="CBCT")
     sct = synthct.Volume(CT.array, GRID.moved(shift, frame_uid="1.2"))
     links = FrameLinks({"1.1": shift, "1.2": np.eye(4)})
-    prediction = Prediction("pass", [], [], Provenance("test", "pass"), [], sct=sct, links=links)
+    prediction = Prediction(Provenance("test", "pass"), [], checks=[], sct=sct, links=links)
     first, second = prediction_page(prediction, scan).views[0].images
     assert np.array_equal(first.volume.array > 20, second.volume.array > 20)
     assert np.count_nonzero(second.volume.array > 20) == np.count_nonzero(BODY.array)
@@ -312,7 +311,7 @@ def test_evaluate_learns_from_the_scts_which_scans_the_model_saw(tiny_cases, tin
     cases = tmp_path / "cases"
     shutil.copytree(tiny_cases / "phantom1", cases / "seen")
     for name, image in (("mr", tiny_phantom().t1), ("ct", tiny_phantom().ct)):
-        synthct.write_image(image, cases / "new" / f"{name}.mha", overwrite=False)
+        synthct.write_image(image, cases / "new" / f"{name}.mha")
     predicted = synthct.predict(cases, tmp_path / "out", model=tiny_model, force=True)
     assert predicted.report == tmp_path / "out" / "report.html"
     assert all(str(case.output) in words(case.report) for case in predicted.cases.values())
@@ -345,8 +344,8 @@ def test_training_on_raw_cases_leaves_no_report_in_its_folders(tiny_cases, tmp_p
 def test_calculated_dose_is_always_shown_as_generic(cli, tmp_path):
     case = tmp_path / "case"
     for name in ("ct", "sct"):
-        synthct.write_image(water_box(), case / f"{name}.mha", overwrite=False)
-    synthct.write_image(ball(water_box()), case / "PTV.mha", overwrite=False)
+        synthct.write_image(water_box(), case / f"{name}.mha")
+    synthct.write_image(ball(water_box()), case / "PTV.mha")
     (case / "list.csv").write_text(
         "name,ct,sct,plan,structures\none,ct.mha,sct.mha,plan.dcm,PTV.mha"
     )
@@ -392,22 +391,22 @@ def test_a_structure_named_with_a_formula_and_markup_stays_text(tmp_path):
 
 
 def test_a_whole_case_has_its_worst_verdict_first_and_a_poster(tmp_path):
-    ct, checks = water_box(), [Check("planted", "review", "A planted doubt.")]
+    ct, checks = water_box(), [Check("planted", "review", "")]
     quick = synthct.dose.DoseSettings(voxel_mm=4, noise_percent=50, max_histories=20_000)
     parts = {
         "scan": Scan.of(ct, modality="CBCT"),
-        "prediction": Prediction("review", [], checks, Provenance("test", "review"), [], sct=ct),
+        "prediction": Prediction(Provenance("test", "review"), [], checks=checks, sct=ct),
         "evaluation": synthct.evaluate(ct, ct),
         "dose_check": synthct.dose.check(
             ct, ct, structures={"PTV": ball(ct)}, arc="PTV", settings=quick
         ),
     }
-    write_whole_report(tmp_path / "r.html", **parts, overwrite=False)
+    write_whole_report(tmp_path / "r.html", **parts)
     assert "Review Prediction: review. Against the CT: MAE 0.0 HU. Dose: pass." in words(
         tmp_path / "r.html"
     )
     assert source(tmp_path / "r.html").count('class="viewer"') == 3
-    write_poster(tmp_path / "p.png", **parts, overwrite=False)
+    write_poster(tmp_path / "p.png", **parts)
     with Image.open(tmp_path / "p.png") as poster:
         panels = np.array_split(np.asarray(poster, int)[60:-100], 5, axis=1)
     coloured = [np.mean(np.ptp(panel[..., :3], axis=-1) > 60) > 0.05 for panel in panels]

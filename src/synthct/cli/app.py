@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 
 import cyclopts
@@ -71,6 +72,8 @@ def main() -> None:
     """Run the command on this process's command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A log file may not hold every name.
+    # pydicom warns of every over-long or oddly spelt value, which real exports are full of.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
     status = run(sys.argv[1:])
     gc.freeze()  # Collecting numba's or torch's objects at exit would take a fifth of a second.
     sys.exit(status)

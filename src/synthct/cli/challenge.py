@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from synthct import challenge
-from synthct.cli.options import Changes, Device, Precision, parse_changes
+from synthct.cli.options import Changes, Device, Output, Precision, Writing, parse_changes
 from synthct.cli.output import (
-    Json,
-    Output,
-    Overwrite,
-    progress_bars,
+    exit_status,
     show,
     show_failures,
     show_lines,
+    show_superseded,
     show_table,
 )
 
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Writing):
     """What both commands take.
 
     Attributes:
@@ -44,8 +42,6 @@ class Options:
     mirror: bool = False
     device: Device = "auto"
     precision: Precision = "auto"
-    overwrite: Overwrite = False
-    json: Json = False
 
 
 def zip(cases: Path, /, *, output: Output, options: Options) -> int:
@@ -55,7 +51,7 @@ def zip(cases: Path, /, *, output: Output, options: Options) -> int:
         cases: One task's validation tree, as downloaded.
         output: The zip.
     """
-    return _enter(challenge.zip, cases, output, options)
+    return _enter(challenge.zip, locals(), options)
 
 
 def container(
@@ -67,28 +63,17 @@ def container(
         inputs: Holds images/mri or images/cbct, images/body and region.json.
         output: Gets images/synthetic-ct and results.json.
     """
-    return _enter(challenge.container, inputs, output, options)
+    return _enter(challenge.container, locals(), options)
 
 
-def _enter(workflow: Callable[..., Entry], source: Path, output: Path, options: Options) -> int:
+def _enter(workflow: Callable[..., Entry], paths: dict[str, Any], options: Options) -> int:
     """Return 0 if every case was written: the platform takes anything else for a crash."""
-    from synthct.workflows.batch import batch_exit_status
-
-    with progress_bars() as progress:
-        entry = workflow(
-            source,
-            output,
-            model=options.model,
-            settings=parse_changes(options.changes, steps=options.steps),
-            mirror=options.mirror,
-            device=options.device,
-            precision=options.precision,
-            overwrite=options.overwrite,
-            progress=progress,
-        )
+    given = {name: getattr(options, name) for name in ("model", "mirror", "device", "precision")}
+    given["settings"] = parse_changes(options.changes, steps=options.steps)
+    entry = options.run(workflow, paths | given)
     show(entry, _show_entry, json=options.json)
     show_failures(entry.failures)
-    return batch_exit_status(entry.failures)
+    return exit_status(entry.failures)
 
 
 def _show_entry(entry: Entry) -> None:
@@ -96,3 +81,4 @@ def _show_entry(entry: Entry) -> None:
     show_table(("Case", "Verdict", "Reasons"), rows)
     total = len(entry.cases) + len(entry.failures)
     show_lines(f"Wrote {entry.output}, with {len(entry.cases)} of {total} case(s).")
+    show_superseded(entry.superseded)

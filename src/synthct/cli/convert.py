@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from synthct.cli.output import Json, Output, Overwrite, show, show_lines
+import synthct
+from synthct.cli.options import WRITING, Output, Writing
+from synthct.cli.output import show, show_lines
 
 
 def convert(
@@ -11,8 +13,7 @@ def convert(
     *,
     output: Output,
     series: str | None = None,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Writing = WRITING,
 ) -> None:
     """Write a DICOM series or an image file as NIfTI, MHA or NRRD.
 
@@ -21,11 +22,9 @@ def convert(
         output: The file to write: .nii, .nii.gz, .mha or .nrrd.
         series: Which series or channel to take, as `synthct inspect` lists them.
     """
-    from synthct.workflows.convert import convert
-
-    result = convert(image, output, series=series, overwrite=overwrite)
+    result = common.run(synthct.convert, locals())
     show(
         result,
         lambda done: show_lines(*done.notes, f"Wrote {done.output}: {done.geometry}"),
-        json=json,
+        json=common.json,
     )

@@ -5,7 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from synthct.cli.output import Json, Output, Overwrite, progress_bars, show, show_lines
+import synthct
+from synthct.cli.options import WRITING, Output, Writing
+from synthct.cli.output import show, show_lines
 
 if TYPE_CHECKING:
     from synthct.workflows.demo.command import Demo
@@ -15,8 +17,7 @@ def demo(
     *,
     output: Output = Path("synthct-demo"),
     steps: int = 700,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Writing = WRITING,
 ) -> None:
     """Run the whole workflow on generated phantoms, with no data or network.
 
@@ -24,11 +25,8 @@ def demo(
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
         steps: How many steps to train for.
     """
-    from synthct.workflows.demo import command as workflow
-
-    with progress_bars() as progress:
-        result = workflow.demo(output, steps=steps, overwrite=overwrite, progress=progress)
-    show(result, _show_demo, json=json)
+    result = common.run(synthct.demo, locals())
+    show(result, _show_demo, json=common.json)
 
 
 def _show_demo(result: Demo) -> None:

@@ -5,20 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import synthct
+from synthct.cli.options import REPORTING, Reporting
 from synthct.cli.output import (
-    Json,
-    Overwrite,
-    progress_bars,
+    exit_status,
     show,
     show_failures,
     show_lines,
     show_table,
 )
-from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
     from synthct.metrics.evaluation import Evaluation
-    from synthct.workflows.evaluate.cohort import CohortEvaluation
+    from synthct.workflows.evaluate.results import CohortEvaluation
 
 _SEEN = "seen by the model in training, so the scores flatter it"
 
@@ -37,9 +36,7 @@ def evaluate(
     region: str | None = None,
     versus: Path | None = None,
     csv: Path | None = None,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Reporting = REPORTING,
 ) -> int:
     """Score a synthetic CT against a real one, for a case or a cohort.
 
@@ -56,35 +53,15 @@ def evaluate(
         versus: A second method's sCTs, to compare with case by case.
         csv: Write a row per case to this file.
     """
-    from synthct.workflows.batch import batch_exit_status
-    from synthct.workflows.evaluate import command as workflow
-    from synthct.workflows.evaluate.cohort import CohortEvaluation
 
-    with progress_bars() as progress:
-        result = workflow.evaluate(
-            sct,
-            ct,
-            mask=mask,
-            registration=registration,
-            deform=deform,
-            source=source,
-            labels=labels,
-            segment=segment,
-            region=region,
-            versus=versus,
-            csv=csv,
-            report=reporting.choice,
-            anonymous=reporting.anonymous,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    if not isinstance(result, CohortEvaluation):
-        show(result, show_evaluation, json=json)
+    result = common.run(synthct.evaluate, locals())
+    if not isinstance(result, synthct.CohortEvaluation):
+        show(result, show_evaluation, json=common.json)
         return 0
-    show(result, _show_cohort, json=json)
+    show(result, _show_cohort, json=common.json)
     failures = [*result.failures, *(result.versus.failures if result.versus else ())]
     show_failures(failures)
-    return batch_exit_status(failures)
+    return exit_status(failures)
 
 
 def show_evaluation(result: Evaluation) -> None:

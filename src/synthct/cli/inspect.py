@@ -6,26 +6,23 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from synthct.cli.output import Json, Overwrite, progress_bars, show, show_lines
+import synthct
+from synthct.cli.options import WRITING, Writing
+from synthct.cli.output import show, show_lines
 
 if TYPE_CHECKING:
     from synthct.workflows.inspect import ImageEntry, Inventory
 
 
-def inspect(
-    path: Path, /, *, cases: Path | None = None, overwrite: Overwrite = False, json: Json = False
-) -> None:
+def inspect(path: Path, /, *, cases: Path | None = None, common: Writing = WRITING) -> None:
     """List the images, structures, plans, doses and registrations found, and their problems.
 
     Args:
         path: A folder, with any number of patients and subfolders, or one file.
         cases: Also write this CSV, pairing each MR or CBCT with its CT and RT objects.
     """
-    from synthct.workflows.inspect import inspect
-
-    with progress_bars() as progress:
-        result = inspect(path, cases=cases, overwrite=overwrite, progress=progress)
-    show(result, lambda found: show_lines("\n".join(_lines(found, cases))), json=json)
+    result = common.run(synthct.inspect, locals())
+    show(result, lambda found: show_lines("\n".join(_lines(found, cases))), json=common.json)
 
 
 def _lines(found: Inventory, cases: Path | None) -> list[str]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from cyclopts import Parameter
-
+from synthct.core.errors import CheckError
 from synthct.core.progress import Progress
 
 if TYPE_CHECKING:
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     from synthct.workflows.batch import Failure
 
 Result = TypeVar("Result")
-
-Json = Annotated[bool, Parameter(help="Print the result alone, as JSON.")]
-Overwrite = Annotated[bool, Parameter(help="Replace an earlier result.")]
-Output = Annotated[Path, Parameter(alias="-o")]
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -72,6 +68,32 @@ def show_failures(failures: Iterable[Failure]) -> None:
     """Print why each failed case of a batch failed."""
     for failure in failures:
         show_error(f"{failure.case}: {failure.reason}")
+
+
+def exit_status(failures: Iterable[Failure], verdicts: Iterable[str] = ()) -> int:
+    """Return the highest status among the cases that gave no result or failed their checks."""
+    failed = [CheckError.exit_status for verdict in verdicts if verdict == "fail"]
+    return max([0, *failed, *(failure.exit_status for failure in failures)])
+
+
+def show_superseded(folder: Path | None) -> None:
+    if folder:
+        show_lines(f"Earlier results that have no new counterpart were moved to {folder}.")
+
+
+@contextlib.contextmanager
+def log_to_stderr(name: str | None) -> Iterator[None]:
+    """Show what a logger and those below it say; with None, nothing."""
+    logger, handler = logging.getLogger(name or __name__), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextlib.contextmanager

@@ -7,23 +7,27 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
-from synthct.cli.options import Changes, Device, Precision, parse_changes
-from synthct.cli.output import (
-    Json,
+import synthct
+from synthct.cli.options import (
+    REPORTING,
+    Changes,
+    Device,
     Output,
-    Overwrite,
-    progress_bars,
+    Precision,
+    Reporting,
+    parse_changes,
+)
+from synthct.cli.output import (
+    exit_status,
     show,
     show_failures,
     show_lines,
+    show_superseded,
     show_table,
 )
-from synthct.cli.reporting import USUAL_REPORT, Reporting
-from synthct.core.errors import CheckError
 
 if TYPE_CHECKING:
-    from synthct.workflows.predict.command import CohortPrediction
-    from synthct.workflows.predict.scan import Prediction
+    from synthct.workflows.predict.results import CohortPrediction, Prediction
 
 
 def predict(
@@ -56,9 +60,7 @@ def predict(
     device: Device = "auto",
     precision: Precision = "auto",
     force: bool = False,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Reporting = REPORTING,
 ) -> int:
     """Turn an MR or CBCT, or a cohort of them, into synthetic CT.
 
@@ -91,45 +93,17 @@ def predict(
         equipment: A TOML file of the site's labels for DICOM output.
         force: Write an sCT whose verdict is fail, marked as such.
     """
-    from synthct.workflows.predict import command as workflow
-
-    facts = (reference, patient_id, patient_name, patient_position)
-    with progress_bars() as progress:
-        result = workflow.predict(
-            source,
-            output,
-            model=model,
-            planning_ct=planning_ct,
-            registration=registration,
-            frame=frame,
-            structures=structures,
-            couch=couch,
-            export_registration=export_registration,
-            origins=origins,
-            uncertainty=uncertainty,
-            modality=modality,
-            mask=mask,
-            series=series,
-            region=region,
-            settings=parse_changes(changes, steps=steps),
-            mirror=mirror,
-            seed=seed,
-            patient=workflow.Patient(*facts) if any(facts) else None,
-            equipment=equipment,
-            device=device,
-            precision=precision,
-            force=force,
-            report=reporting.choice,
-            anonymous=reporting.anonymous,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    if isinstance(result, workflow.CohortPrediction):
-        show(result, _show_cohort, json=json)
+    given = dict(locals())
+    given["settings"] = parse_changes(given.pop("changes"), steps=given.pop("steps"))
+    facts = [given.pop(n) for n in ("reference", "patient_id", "patient_name", "patient_position")]
+    given["patient"] = synthct.Patient(*facts) if any(facts) else None
+    result = common.run(synthct.predict, given)
+    if isinstance(result, synthct.CohortPrediction):
+        show(result, _show_cohort, json=common.json)
         show_failures(result.failures)
-        return result.exit_status
-    show(result, show_prediction, json=json)
-    return CheckError.exit_status if result.verdict == "fail" else 0
+        return exit_status(result.failures, (case.verdict for case in result.cases.values()))
+    show(result, show_prediction, json=common.json)
+    return exit_status([], [result.verdict])
 
 
 def show_prediction(result: Prediction) -> None:
@@ -143,6 +117,7 @@ def show_prediction(result: Prediction) -> None:
         *result.notes,
         f"Wrote {result.output}" if result.output else "No sCT was written; --force writes it.",
     )
+    show_superseded(result.superseded)
 
 
 def _show_cohort(result: CohortPrediction) -> None:
@@ -150,3 +125,4 @@ def _show_cohort(result: CohortPrediction) -> None:
         ("Case", "Verdict", "Written", "Reasons"),
         ((name, c.verdict, c.output, " ".join(c.reasons)) for name, c in result.cases.items()),
     )
+    show_superseded(result.superseded)

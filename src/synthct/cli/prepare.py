@@ -5,20 +5,18 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from synthct.cli.options import Changes, parse_changes
+import synthct
+from synthct.cli.options import REPORTING, Changes, Output, Reporting, parse_changes
 from synthct.cli.output import (
-    Json,
-    Output,
-    progress_bars,
+    exit_status,
     show,
     show_failures,
     show_lines,
     show_table,
 )
-from synthct.cli.reporting import USUAL_REPORT, Reporting
 
 if TYPE_CHECKING:
-    from synthct.workflows.prepare.command import Prepared
+    from synthct.workflows.prepare.results import Prepared
 
 _SIMULATIONS_PER_CT = 4
 
@@ -36,11 +34,11 @@ def prepare(
     changes: Changes = None,
     test: int | None = None,
     export: bool = False,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: bool = False,
-    json: Json = False,
+    common: Reporting = REPORTING,
 ) -> int:
     """Pair, check, register, mask and store training cases.
+
+    Other settings or another test set than in an earlier run need --overwrite.
 
     Args:
         cases: A folder with one folder per patient, or a CSV.
@@ -53,10 +51,7 @@ def prepare(
         changes: Any other recipe setting, as KEY=VALUE.
         test: How many patients nothing may learn from.
         export: Also write each registered CT in its source's frame, and a case list per split.
-        overwrite: Allow other settings or another test set than before.
     """
-    from synthct.workflows.batch import batch_exit_status
-    from synthct.workflows.prepare import command as workflow
 
     named = {
         "preparation.registration": registration,
@@ -64,22 +59,11 @@ def prepare(
         "preparation.simulated_cbcts": _SIMULATIONS_PER_CT if simulate_cbct else None,
         "preparation.keep_flagged": keep_flagged or None,
     }
-    with progress_bars() as progress:
-        result = workflow.prepare(
-            cases,
-            output,
-            recipe=recipe,
-            changes=parse_changes(changes, **named),
-            test=test,
-            export=export,
-            report=reporting.choice,
-            anonymous=reporting.anonymous,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    show(result, show_prepared, json=json)
+    given = {"cases": cases, "output": output, "recipe": recipe, "test": test, "export": export}
+    result = common.run(synthct.prepare, given | {"changes": parse_changes(changes, **named)})
+    show(result, show_prepared, json=common.json)
     show_failures(result.failures)
-    return batch_exit_status(result.failures)
+    return exit_status(result.failures)
 
 
 def show_prepared(result: Prepared) -> None:
@@ -92,4 +76,4 @@ def show_prepared(result: Prepared) -> None:
     if rows:
         show_table(("Case", "Used for", "Flags"), rows)
     counts = ", ".join(f"{count} {split}" for split, count in sorted(result.counts.items()))
-    show_lines(f"Pairs in {result.output}: {counts} ({result.reused} reused).")
+    show_lines(*result.notes, f"Pairs in {result.output}: {counts} ({result.reused} reused).")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from synthct.cli.output import Json, show, show_lines, show_table
+from synthct.cli.options import PRINTING, Printing
+from synthct.cli.output import log_to_stderr, show, show_lines, show_table
 from synthct.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ def serve(
     jobs: bool = False,
     release: int | None = None,
     discard: int | None = None,
-    json: Json = False,
+    common: Printing = PRINTING,
 ) -> int:
     """Run a DICOM node: receive a scan, and send its sCT.
 
@@ -40,6 +42,7 @@ def serve(
     """
     from synthct import node
 
+    json = common.json
     if example + check + jobs + (release is not None) + (discard is not None) > 1:
         raise InputError("Give only one of --example, --check, --jobs, --release and --discard.")
     if example:
@@ -59,36 +62,34 @@ def serve(
     elif discard is not None:
         show(node.discard(config, discard), _show_job, json=json)
     else:
-        _run(config, json=json)
+        _run(config, common)
     return 0
 
 
 def _give_example(path: Path | None, *, json: bool) -> None:
     from synthct.node.config import EXAMPLE
-    from synthct.storage.safe_write import write_text
+    from synthct.storage.staging import replacing
 
     shown = text = EXAMPLE.read_text(encoding="utf-8")
     if path:
         if path.exists():
             raise InputError(f"{path} already exists. Name a new file for the example.")
-        write_text(path, text, overwrite=False)
+        with replacing(path) as partial:
+            partial.write_bytes(text.encode())
         shown = f"Wrote {path}. Edit it, and then try it with --check.\n"
     show({"example": text}, lambda _: print(shown, end=""), json=json)
 
 
-def _run(config: Path, *, json: bool) -> None:
-    import logging
-
-    from synthct.node.jobs import log
+def _run(config: Path, common: Printing) -> None:
     from synthct.node.service import serve
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     logging.raiseExceptions = False  # A failed write would print the error that was being logged.
-    with serve(config) as node, contextlib.suppress(KeyboardInterrupt):
-        show(node, _show_node, json=json)
+    with (
+        log_to_stderr("synthct" if common.verbose else "synthct.node"),
+        serve(config) as node,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        show(node, _show_node, json=common.json)
         sys.stdout.flush()
         node.wait()
 

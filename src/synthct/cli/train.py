@@ -7,29 +7,35 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from synthct.cli.options import Changes, Device, Precision, parse_changes
+import synthct
+from synthct.cli.options import (
+    REPORTING,
+    Changes,
+    Device,
+    OptionalOutput,
+    Precision,
+    Reporting,
+    parse_changes,
+)
 from synthct.cli.output import (
-    Json,
-    Overwrite,
-    progress_bars,
+    exit_status,
     show,
     show_failures,
     show_lines,
     show_table,
 )
 from synthct.cli.prepare import show_prepared
-from synthct.cli.reporting import USUAL_REPORT, Reporting
 from synthct.core.errors import SynthctError
 
 if TYPE_CHECKING:
-    from synthct.workflows.train.command import Trained
+    from synthct.workflows.train.results import Trained
 
 
 def train(
     cases: Path | None = None,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: OptionalOutput = None,
     recipe: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -44,9 +50,7 @@ def train(
     precision: Precision = "auto",
     dry_run: bool = False,
     resume: bool = False,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Reporting = REPORTING,
 ) -> int:
     """Train a model, preparing the cases first if they are raw.
 
@@ -67,40 +71,17 @@ def train(
         dry_run: Only print the full recipe and the number of parameters.
         resume: Go on from the checkpoints of an interrupted run.
     """
-    from synthct.workflows.batch import batch_exit_status
-    from synthct.workflows.train import command as workflow
 
+    given = locals() | {"changes": parse_changes(changes)}
     try:
-        with progress_bars() as progress:
-            result = workflow.train(
-                cases,
-                output,
-                recipe=recipe,
-                minutes=minutes,
-                steps=steps,
-                changes=parse_changes(changes),
-                start_from=start_from,
-                folds=folds,
-                per_region=per_region,
-                feature_network=feature_network,
-                description=description,
-                tensorboard=tensorboard,
-                device=device,
-                precision=precision,
-                dry_run=dry_run,
-                resume=resume,
-                report=reporting.choice,
-                anonymous=reporting.anonymous,
-                overwrite=overwrite,
-                progress=progress,
-            )
+        result = common.run(synthct.train, given)
     except KeyboardInterrupt:
         raise SynthctError("Stopped. Add --resume to the same command to go on.") from None
     failures = result.prepared.failures if result.prepared else ()
     if result.is_leader:
-        show(result, _show_recipe if dry_run else _show_models, json=json)
+        show(result, _show_recipe if dry_run else _show_models, json=common.json)
         show_failures(failures)
-    return batch_exit_status(failures)
+    return exit_status(failures)
 
 
 def _show_recipe(result: Trained) -> None:

@@ -15,6 +15,7 @@ class Case:
         name: Unique in its cohort, and safe as a file name.
         source: The MR or CBCT, by channel name; empty if the case has none.
         modality: That of the source.
+        reference, evaluated: Two doses to compare.
         patient: Cases with the same value are never split between training and testing.
         region: The body region, such as `AB`, where the cohort names one.
         problem: Why the case cannot be used, if that is known from the listing alone.
@@ -30,6 +31,10 @@ class Case:
     structures: Path | None = None
     plan: Path | None = None
     dose: Path | None = None
+    reference: Path | None = None
+    evaluated: Path | None = None
+    prescription_gy: float | None = None
+    target: str | None = None
     patient: str | None = None
     region: str | None = None
     problem: str | None = None

@@ -1,7 +1,7 @@
 """Checks on a result, and the verdict that they add up to."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Verdict: TypeAlias = Literal["pass", "review", "fail"]
@@ -24,6 +24,23 @@ class Check:
     status: Status
     message: str
     where_mm: tuple[float, float, float] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Judged:
+    """A result with checks. Its verdict and reasons follow from them.
+
+    Attributes:
+        reasons: Why the verdict is not `pass`, worst first.
+    """
+
+    verdict: Verdict = field(init=False)
+    reasons: Sequence[str] = field(init=False)
+    checks: Sequence[Check]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "verdict", overall(self.checks))
+        object.__setattr__(self, "reasons", reasons(self.checks))
 
 
 def overall(checks: Iterable[Check]) -> Verdict:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Box, Grid
@@ -32,6 +32,9 @@ class Volume:
                 f"The array has the shape {self.array.shape} but its grid has {self.grid.shape}. "
                 "Give both in (slice, row, column) order."
             )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype, copy=copy)
 
     def with_array(self, array: Array) -> Volume:
         """Return other voxels on the same grid."""

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from synthct.core.errors import InputError
 from synthct.core.limits import MAX_FILES
-from synthct.storage.safe_write import PARTIAL_PREFIX
-
-_LITTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini")
+from synthct.storage.paths import SUPERSEDED_SUFFIX, is_disposable
 
 
 def some_names(paths: Sequence[Path], most: int = 3) -> str:
@@ -18,10 +16,10 @@ def some_names(paths: Sequence[Path], most: int = 3) -> str:
 
 
 def list_folder(folder: Path) -> list[os.DirEntry[str]]:
-    """Return a folder's entries by name, without litter."""
+    """Return a folder's entries by name, without hidden bookkeeping and superseded results."""
     try:
         with os.scandir(folder) as entries:
-            return sorted((e for e in entries if not _is_litter(e.name)), key=lambda e: e.name)
+            return sorted((e for e in entries if not _is_skipped(e.name)), key=lambda e: e.name)
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}. Check it.") from error
 
@@ -43,6 +41,5 @@ def files_under(root: Path) -> list[Path]:
     return list(map(Path, files))
 
 
-def _is_litter(name: str) -> bool:
-    """Say whether a name is that of a desktop's own file, or of an unfinished output."""
-    return name in _LITTER or name.startswith(("._", PARTIAL_PREFIX))
+def _is_skipped(name: str) -> bool:
+    return is_disposable(name) or name.endswith(SUPERSEDED_SUFFIX)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +15,7 @@ from synthct.core.errors import InputError
 from synthct.core.frames import frame_change
 from synthct.core.grid import Grid
 from synthct.core.limits import require_size_within_limits
+from synthct.core.provenance import Provenance
 from synthct.core.scan import SOLE_CHANNEL, Modality, Scan
 from synthct.core.volume import Array, Volume
 from synthct.io.cases import case_in_folder
@@ -23,31 +25,24 @@ from synthct.io.folders import some_names
 from synthct.io.formats.image_file import (
     image_suffix,
     read_image_file,
-    require_free_image_file,
-    write_image,
+    require_written_format,
+    write_image_file,
 )
 from synthct.io.formats.voxels import affine_from_steps
 from synthct.sampling.resample import resample
+from synthct.storage.paths import PathLike, require_writable
+from synthct.storage.staging import replacing
 
 if TYPE_CHECKING:
     import SimpleITK
 
     from synthct.io.dicom.survey import Survey
 
-__all__ = [
-    "ImageSource",
-    "has_image_suffix",
-    "read_mask",
-    "read_scan",
-    "read_volume",
-    "require_free_image_file",
-    "to_simpleitk",
-    "write_image",
-]
-
 ImageSource: TypeAlias = Union[
     str, "os.PathLike[str]", Mapping[str, "ImageSource"], Volume, Scan, "SimpleITK.Image"
 ]
+
+logger = logging.getLogger(__name__)
 
 _LOWEST_IN_A_MASK = -100  # Interpolation may undershoot 0, but not as far as fat or air in a CT.
 _FEWEST_GREYS = 20
@@ -87,6 +82,9 @@ def read_scan(
         scan = Scan.of(source if isinstance(source, Volume) else _from_simpleitk(source))
     _require_usable_voxels(scan)
     stated = scan.acquisition
+    logger.info(
+        "Read %d channel(s), modality %s: %s.", len(scan.channels), stated.modality, scan.grid
+    )
     may_be_cbct = stated.modality == "CT" and scan.identity and not stated.is_synthetic
     if modality and (stated.modality is None or (modality == "CBCT" and may_be_cbct)):
         return replace(scan, acquisition=replace(stated, modality=modality))
@@ -114,6 +112,29 @@ def read_mask(source: ImageSource, *, like: Grid) -> Volume:
         )
     inside = scan.volume.with_array(scan.volume.array > 0)
     return _on_grid(inside, like, names=(name, "its image"))
+
+
+def write_image(
+    volume: Volume | SimpleITK.Image,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    provenance: Provenance | None = None,
+) -> None:
+    """Write an image as NIfTI, MHA or NRRD, keeping the voxels' type. A mask becomes 0 and 1.
+
+    Args:
+        overwrite: Replace any file of that name.
+        provenance: Marks the file as a synthetic CT.
+    """
+    path = Path(path)
+    require_written_format(path)
+    require_writable(path, is_folder=False)
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass overwrite=True.")
+    image = volume if isinstance(volume, Volume) else read_volume(volume)
+    with replacing(path) as partial:
+        write_image_file(image, partial, provenance=provenance)
 
 
 def to_simpleitk(volume: Volume) -> SimpleITK.Image:
@@ -146,8 +167,8 @@ def _is_mask(values: Array) -> bool:
 def _from_simpleitk(image: SimpleITK.Image) -> Volume:
     if not hasattr(image, "GetDirection"):
         raise InputError(
-            f"This {type(image).__name__} has no geometry. Pass a path, a SimpleITK image, or "
-            "Volume(array, Grid.from_axes(...))."
+            f"This {type(image).__name__} has no geometry that synthct can read. Pass its file's "
+            "path, a SimpleITK image, or Volume(array, Grid.from_axes(...))."
         )
     import SimpleITK
 

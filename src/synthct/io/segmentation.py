@@ -32,7 +32,7 @@ def segment(ct: Volume) -> Volume:
     api = require_totalsegmentator()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         image, labels = Path(folder, "ct.nii"), Path(folder, "labels.nii")
-        write_image(ct, image, overwrite=False)
+        write_image(ct, image)
         api.totalsegmentator(
             image, labels, task="total", fast=True, ml=True, resampling_order=3, quiet=True
         )

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from synthct.core.errors import InputError
-from synthct.storage.safe_write import output_file
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _MOST_BYTES = 2**26
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, object]], *, overwrite: bool) -> None:
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     """Write rows under the union of their keys, as UTF-8 that Excel recognises.
 
     None is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe.
@@ -28,9 +27,8 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object]], *, overwrite: bo
         *([row.get(column) for column in columns] for row in rows),
     ]
     csv.writer(text).writerows(map(_as_text, cells) for cells in table)
-    with output_file(path, overwrite=overwrite) as partial:
-        # A file name in another encoding than the system's has no UTF-8 form.
-        partial.write_bytes(text.getvalue().encode("utf-8-sig", "replace"))
+    # A file name in another encoding than the system's has no UTF-8 form.
+    path.write_bytes(text.getvalue().encode("utf-8-sig", "replace"))
 
 
 def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[str]]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from synthct.core.errors import InputError
-from synthct.storage.safe_write import output_file
+from synthct.storage.staging import replacing
 from synthct.storage.versions import require_known_format
 
 CHECKPOINT_NAME = "checkpoint.pt"
@@ -27,10 +27,7 @@ _DAMAGE = (
 
 def save_checkpoint(folder: Path, state: dict[str, Any], *, signature: str) -> None:
     """Replace the checkpoint in one step. `signature` stands for the recipe and the data."""
-    with (
-        output_file(folder / CHECKPOINT_NAME, overwrite=True, durable=True) as partial,
-        partial.open("wb") as file,
-    ):
+    with replacing(folder / CHECKPOINT_NAME, durable=True) as partial, partial.open("wb") as file:
         torch.save({"format_version": _FORMAT, "signature": signature, **state}, file)
 
 

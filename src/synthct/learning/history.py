@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import csv
 import importlib.util
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 from synthct.core.card import Scores
 from synthct.core.errors import InputError
 from synthct.core.settings import Settings
-from synthct.storage.safe_write import write_text
+from synthct.storage.staging import replacing
 
 
 class CurvePoint(Settings):
@@ -43,12 +42,14 @@ def require_tensorboard() -> None:
 
 def write_logs(folder: Path, curve: Sequence[CurvePoint], *, tensorboard: bool) -> None:
     """Rewrite `log.csv`, and add the newest point to the TensorBoard log."""
-    text = io.StringIO()
     columns = ["step", "minutes", "loss", "data_share", "mae", "rmse", "bone_mae"]
-    table = csv.DictWriter(text, columns)
-    table.writeheader()
-    table.writerows(point.figures() for point in curve)
-    write_text(folder / "log.csv", text.getvalue(), overwrite=True)
+    with (
+        replacing(folder / "log.csv") as path,
+        path.open("w", encoding="utf-8", newline="") as file,
+    ):
+        table = csv.DictWriter(file, columns)
+        table.writeheader()
+        table.writerows(point.figures() for point in curve)
     if tensorboard:
         from torch.utils.tensorboard import SummaryWriter
 

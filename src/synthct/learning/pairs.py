@@ -10,7 +10,7 @@ import numpy as np
 
 from synthct.core.hounsfield import BONE_ABOVE_HU
 from synthct.core.volume import Array
-from synthct.storage.safe_write import output_folder
+from synthct.storage.staging import replacing
 
 HU_PER_UNIT = 1000.0
 """Networks see CT numbers divided by this, whatever the image."""
@@ -62,7 +62,8 @@ def write_pair(folder: Path, *, source: Array, ct_hu: Array, use: Array, spacing
     picks = [random.choice(voxels, _CENTRES_KEPT) for voxels in (body, bone if bone.size else body)]
     voxels = np.empty((len(source) + 2, *use.shape), np.int16)
     voxels[:-2], voxels[-2], voxels[-1] = np.rint(source / SOURCE_STEP), np.rint(ct_hu), use
-    with output_folder(folder, overwrite=True, ours=_FILES) as partial:
+    with replacing(folder) as partial:
+        partial.mkdir()
         np.save(partial / _FILES[0], voxels)
         np.save(partial / _FILES[1], np.stack(np.unravel_index(picks, use.shape), axis=-1))
         np.save(partial / _FILES[2], spacing_mm)

@@ -15,12 +15,12 @@ from torch import nn
 
 from synthct.core.card import CARD_NAME, MODEL_FORMAT, Card
 from synthct.core.errors import InputError
-from synthct.core.settings import suggestion
+from synthct.core.settings import parse_settings, suggestion
 from synthct.learning.method import Method
 from synthct.learning.methods import build_method
 from synthct.storage.bundled import bundled_models, model_folder
 from synthct.storage.checksum import checksum_of, file_checksum
-from synthct.storage.versions import load_stored
+from synthct.storage.versions import read_versioned_json
 
 WEIGHTS_NAME = "weights.safetensors"
 MODEL_FILES = (CARD_NAME, WEIGHTS_NAME)
@@ -79,7 +79,8 @@ def load_models(source: ModelSource) -> list[Model]:
             f"the folder that `synthct train` wrote, or a name. "
             f"{suggestion(str(source), bundled_models())}"
         )
-    return [Model(card.parent, load_stored(Card, card, newest=MODEL_FORMAT)) for card in cards]
+    stored = {path: read_versioned_json(path, newest=MODEL_FORMAT) for path in cards}
+    return [Model(path.parent, parse_settings(Card, stored[path], name=path)) for path in cards]
 
 
 def write_model(folder: Path, card: Card, network: nn.Module) -> None:

@@ -82,7 +82,7 @@ class GammaAnalysis:
             )
         # One axis order for every input, so that the search points do not depend on the file's.
         ordered = resample(evaluated, evaluated.grid.reordered(), fill=None)
-        self._evaluated = ordered.with_array(np.ascontiguousarray(ordered.array))
+        self.evaluated = ordered.with_array(np.ascontiguousarray(ordered.array))
         self._reference = reference
         self._where = np.flatnonzero(self._judged)
         self._doses_gy = reference.array[self._judged].astype(np.float32)
@@ -106,14 +106,14 @@ class GammaAnalysis:
     def _search(self, criterion: GammaCriterion, *, enough: float, limit: float) -> Array:
         from synthct.metrics.gamma_search import search, search_tree  # numba is slow to load.
 
-        grid = self._evaluated.grid
+        grid = self.evaluated.grid
         tree = search_tree(tuple(size > 1 for size in grid.shape), limit)
         to_evaluated = np.linalg.inv(grid.affine) @ self._reference.grid.affine
         voxels_per_distance = criterion.distance_mm / grid.spacing_mm
 
         def work(part: slice) -> Array:
             return search(
-                self._evaluated.array,
+                self.evaluated.array,
                 self._where[part],
                 self._judged.shape,
                 to_evaluated,

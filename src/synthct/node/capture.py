@@ -1,6 +1,5 @@
 """Pictures for the planning system, as Secondary Capture images."""
 
-import datetime
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import uid
-from pydicom.dataset import Dataset, FileMetaDataset
 
 from synthct.core.scan import Identity
-from synthct.core.version import __version__
 from synthct.core.volume import Array
-from synthct.io.dicom.ct_header import MOST_COMMENT_CHARACTERS
 from synthct.io.dicom.equipment import Equipment
-from synthct.io.dicom.identity import copy_identity, new_uid
+from synthct.io.dicom.header import MOST_COMMENT_CHARACTERS, new_object, save
 
 _SIDE, _MARGIN, _LINE_HEIGHT = 768, 24, 28
 _LINE_CHARACTERS = 66
@@ -42,24 +38,16 @@ def write_capture(
     comment: str,
 ) -> None:
     """Write an RGB picture into a new folder, as a series of its own in the source's study."""
-    image = Dataset()
-    copy_identity(identity, image)
-    image.SOPClassUID = uid.SecondaryCaptureImageStorage
-    image.SOPInstanceUID, image.SeriesInstanceUID = new_uid(), new_uid()
-    image.Modality, image.ConversionType = "OT", "WSD"
-    image.ImageType = ["DERIVED", "SECONDARY"]
-    now = datetime.datetime.now()
-    image.SeriesDate = image.ContentDate = f"{now:%Y%m%d}"
-    image.SeriesTime = image.ContentTime = f"{now:%H%M%S}"
-    image.SeriesNumber, image.InstanceNumber = int(f"8{now:%H%M%S}"), 1
-    image.SeriesDescription = description
+    image = new_object(
+        uid.SecondaryCaptureImageStorage,
+        "OT",
+        identity,
+        description=description,
+        equipment=equipment,
+    )
+    image.ConversionType, image.ImageType = "WSD", ["DERIVED", "SECONDARY"]
     plain = " ".join(comment.split()).encode("ascii", "replace").decode()
     image.ImageComments = plain[:MOST_COMMENT_CHARACTERS]
     image.Laterality = image.PatientOrientation = ""
-    image.Manufacturer, image.StationName = equipment.manufacturer, equipment.station_name
-    image.SoftwareVersions = f"synthct {__version__}"
-    image.file_meta = FileMetaDataset()
-    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     image.set_pixel_data(np.ascontiguousarray(picture), "RGB", 8, generate_instance_uid=False)
-    folder.mkdir()
-    image.save_as(folder / "picture.dcm", enforce_file_format=True)
+    save(image, folder / "picture.dcm", implicit_vr=False)

@@ -12,7 +12,7 @@ from pydicom import uid
 from synthct.core.errors import InputError, SynthctError
 from synthct.core.verdict import Check, Verdict, overall
 from synthct.node.config import Config, Destination, NodeSettings, Tls, node_settings
-from synthct.node.models import load_routes
+from synthct.node.models import load_ensembles
 from synthct.node.network import require_free_ports, tls_context
 from synthct.node.sender import DeliveryError, UnwantedError, associate
 from synthct.node.store import LOCK_NAME, QUEUE_NAME, Store, require_node_folder
@@ -76,7 +76,7 @@ def _is_running(settings: NodeSettings) -> bool:
 
 
 def _rules(settings: NodeSettings) -> str:
-    load_routes(settings)
+    load_ensembles(settings)
     return "Every model loads, and is for its rule's modality."
 
 

@@ -15,7 +15,7 @@ from synthct.core.results import NOT_IN_JSON
 from synthct.node.config import Config, NodeSettings, node_settings
 from synthct.node.intake import Intake
 from synthct.node.jobs import log_fault
-from synthct.node.models import load_routes
+from synthct.node.models import load_ensembles
 from synthct.node.network import detach_library_logs, require_free_ports, tls_context
 from synthct.node.receiver import Receiver
 from synthct.node.retention import remove_expired
@@ -67,7 +67,7 @@ def serve(config: Config) -> Node:
     settings = node_settings(config)
     if settings.tls:
         tls_context(settings.tls, server=False)
-    routes = load_routes(settings)
+    ensembles = load_ensembles(settings)
     detach_library_logs()
     with contextlib.ExitStack() as parts:
         parts.enter_context(_sole_owner(settings))
@@ -80,7 +80,7 @@ def serve(config: Config) -> Node:
         page = parts.enter_context(contextlib.closing(StatusPage(store, settings)))
         receiver = parts.enter_context(contextlib.closing(Receiver(settings, intake)))
         steps = [Sender(store, settings, each).send_next for each in settings.destinations]
-        for step in (*steps, Worker(store, settings, routes).work_next):
+        for step in (*steps, Worker(store, settings, ensembles).work_next):
             threads.enter_context(_repeating(step, _POLL_SECONDS))
         sweep = functools.partial(remove_expired, store, settings)
         threads.enter_context(_repeating(sweep, min(_SWEEP_SECONDS, settings.keep_days * 86_400)))

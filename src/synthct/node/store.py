@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from synthct.core.errors import InputError, SynthctError
-from synthct.storage.safe_write import require_free_file
+from synthct.storage.paths import require_writable
 from synthct.storage.versions import require_known_format
 
 QUEUE_FORMAT = 1
@@ -157,7 +157,7 @@ def require_node_folder(folder: Path) -> None:
             raise InputError(
                 f"{folder} is not a node's folder. Set `folder` to a new or empty one."
             )
-    require_free_file(folder / QUEUE_NAME, overwrite=True)
+    require_writable(folder / QUEUE_NAME, is_folder=False)
 
 
 def make_node_folder(folder: Path) -> None:

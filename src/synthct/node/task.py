@@ -1,13 +1,15 @@
 """The work on one job: from its stored images to an outcome, and the files to send."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from synthct.core.errors import InputError
-from synthct.core.progress import silent
 from synthct.core.scan import Scan
-from synthct.core.verdict import Check, overall, reasons
+from synthct.core.verdict import Check, overall
 from synthct.io.channels import DIXON_CHANNELS
 from synthct.io.dicom.ct_series import require_dicom_facts, write_ct_series
 from synthct.io.dicom.series import read_stacks
@@ -16,7 +18,6 @@ from synthct.io.images import read_scan
 from synthct.node.capture import write_capture
 from synthct.node.config import Match, NodeSettings, PlanningCts, Rule
 from synthct.node.jobs import PLANNING_CT, REPORT_NAME, Job
-from synthct.node.models import Route
 from synthct.node.routing import (
     Outcome,
     dixon_partners,
@@ -26,10 +27,15 @@ from synthct.node.routing import (
     whole_stacks,
 )
 from synthct.node.store import Store
+from synthct.report.files import write_page
 from synthct.synthesis.planning_ct import Planning
 from synthct.synthesis.planning_ct.checks import require_planning_ct
-from synthct.workflows.predict.report import summary_picture, write_prediction_report
-from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.predict.report import prediction_page, summary_picture
+from synthct.workflows.predict.results import Prediction
+from synthct.workflows.predict.scan import predict_scan
+
+if TYPE_CHECKING:
+    from synthct.synthesis.ensemble import Ensemble
 
 _ANY_LENGTH = Match(least_length_mm=0)
 
@@ -48,11 +54,11 @@ class Task:
         require_planning_ct(read_stacks(stacks, name="The series"))
         return Outcome("kept", "It is a planning CT.", role=PLANNING_CT)
 
-    def predict(self, rule: Rule, route: Route, folder: Path) -> Outcome:
+    def predict(self, rule: Rule, ensemble: Ensemble | None, folder: Path) -> Outcome:
         """Write the report into `folder`, and the sCT and its summary unless it failed."""
         stacks = whole_stacks(self.store, self.job, rule)
         unsure = doubts(self.store, self.job, stacks)
-        partners = self._partners(stacks, route.channels)
+        partners = self._partners(stacks, ensemble.models[0].card.channels if ensemble else ())
         planning_job = planning_ct_for(self.store, self.job) if rule.planning_ct else None
         stacks += [stack for partner in partners for stack in self._stacks_of(partner)]
         name = f"The series '{self.job.description}' of job {self.job.id}"
@@ -61,9 +67,7 @@ class Task:
         planning = None
         if planning_job:
             planning = Planning(read_stacks(self._stacks_of(planning_job), name="The planning CT"))
-        result = route.predictor.predict(
-            scan, mask=None, region=rule.region, progress=silent, planning=planning
-        )
+        result = predict_scan(scan, ensemble, planning=planning, region=rule.region)
         own_checks = _node_checks(unsure, planning_job)
         result = _marked(result, own_checks, version=self.job.version)
         self._write(result, scan, folder)
@@ -95,17 +99,13 @@ class Task:
             raise InputError(f"{' '.join(unsure)} Send the whole series again.")
 
     def _write(self, result: Prediction, scan: Scan, folder: Path) -> None:
-        write_prediction_report(folder / REPORT_NAME, result, scan)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_page(folder / REPORT_NAME, prediction_page(result, scan))
         if result.verdict == "fail" or not result.sct or not scan.identity:
             return
         equipment, provenance = self.settings.equipment, result.provenance
         write_ct_series(
-            result.sct,
-            folder / "sct",
-            source=scan,
-            provenance=provenance,
-            equipment=equipment,
-            overwrite=False,
+            result.sct, folder / "sct", source=scan, provenance=provenance, equipment=equipment
         )
         write_capture(
             summary_picture(result, scan),
@@ -138,8 +138,5 @@ def _marked(result: Prediction, own_checks: Sequence[Check], *, version: int) ->
     label = result.provenance.label
     if version > 1:
         label = f"{label} v{version} (supersedes v{version - 1})"
-    verdict = overall(checks)
-    provenance = replace(result.provenance, verdict=verdict, label=label)
-    return replace(
-        result, verdict=verdict, reasons=reasons(checks), checks=checks, provenance=provenance
-    )
+    provenance = replace(result.provenance, verdict=overall(checks), label=label)
+    return replace(result, checks=checks, provenance=provenance)

@@ -4,12 +4,15 @@ A job's files are on the disk before the queue says that they may be sent, and a
 again afterwards. So a stop at any point repeats work, but never gives a second sCT.
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydicom.dataset import Dataset
 
@@ -30,10 +33,12 @@ from synthct.node.jobs import (
     state_of,
     wake_waiting,
 )
-from synthct.node.models import Route
 from synthct.node.routing import Outcome, route
 from synthct.node.store import Store, flush
 from synthct.node.task import Task
+
+if TYPE_CHECKING:
+    from synthct.synthesis.ensemble import Ensemble
 
 MOST_CRASHES = 12
 _NOTICES = {"failed": "No sCT: the job failed", "held": "The sCT is held for review"}
@@ -45,7 +50,7 @@ class Worker:
 
     store: Store
     settings: NodeSettings
-    routes: Mapping[Rule, Route]
+    ensembles: Mapping[Rule, Ensemble]
 
     def work_next(self) -> bool:
         """Work on the job that is due first, and say whether there was one."""
@@ -90,7 +95,7 @@ class Worker:
                 )
             task = Task(self.store, self.settings, job)
             if isinstance(match, Rule):
-                outcome = task.predict(match, self.routes[match], folder)
+                outcome = task.predict(match, self.ensembles.get(match), folder)
             else:
                 outcome = task.keep_planning_ct(match)
         except Outcome as early:

@@ -23,8 +23,6 @@ from synthct.dosimetry.density import (
 )
 from synthct.imaging.body import body_mask
 from synthct.imaging.body.external import check_outline, find_external
-from synthct.imaging.ct_scale import require_hounsfield
-from synthct.io.images import ImageSource, read_scan
 from synthct.sampling.rasterise import coverage, rasterise
 from synthct.sampling.resample import resample
 
@@ -33,7 +31,7 @@ _MOST_DOSE_VOXELS = 150_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Matter:
+class DensityImage:
     """One image as density, with air outside the body, cropped to the body.
 
     Attributes:
@@ -45,14 +43,14 @@ class Matter:
     extent: Grid
     notes: tuple[str, ...] = ()
 
-    def in_bulk(self, kind: Bulk) -> "Matter":
+    def in_bulk(self, kind: Bulk) -> "DensityImage":
         """Return the same body with bulk densities."""
         density = bulk_density(self.density.array, kind)
         return replace(self, density=self.density.with_array(density), notes=())
 
 
 @dataclass(frozen=True, eq=False)
-class Patient:
+class DoseGridImages:
     """One or two images on the dose grid.
 
     Attributes:
@@ -82,29 +80,16 @@ class Patient:
         return np.asarray(self.body & ~self.gas.any(axis=0))
 
 
-def read_ct(source: ImageSource, *, name: str) -> Scan:
-    """Read an image that must be in HU. `name` stands in for the path of one in memory."""
-    scan = read_scan(source, modality="CT")
-    scan = replace(scan, name=name) if scan.name == Scan.name else scan
-    if scan.acquisition.modality != "CT":
-        raise InputError(
-            f"{scan.name} is {scan.acquisition.modality}, but dose needs a CT or a synthetic CT. "
-            "Make one with `synthct predict`."
-        )
-    require_hounsfield(scan)
-    return scan
-
-
-def matter_of(
+def density_image(
     scan: Scan, curve: DensityCurve, settings: DoseSettings, structures: Sequence[Structure] = ()
-) -> Matter:
+) -> DensityImage:
     """Convert a CT, leaving out the couch and whatever else lies outside the body.
 
     An External among `structures` completes the outline, if it was drawn on this CT.
     """
     density = scan.volume.with_array(curve.density(scan.volume.array))
     if settings.whole_image:
-        return Matter(density, density.with_array(np.ones(scan.grid.shape, bool)), scan.grid)
+        return DensityImage(density, density.with_array(np.ones(scan.grid.shape, bool)), scan.grid)
     solid = density.array >= GAS_BELOW_DENSITY
     body = density.with_array(_with_layers(body_mask(scan, modality="CT").array, solid))
     notes: tuple[str, ...] = ()
@@ -119,16 +104,16 @@ def matter_of(
     box = bounding_box(body.array, margin=(1, 1, 1))
     if outside > _NOTABLE_SHARE_OUTSIDE:
         notes += (note,)
-    return Matter(density.crop(box), body.crop(box), scan.grid, notes)
+    return DensityImage(density.crop(box), body.crop(box), scan.grid, notes)
 
 
 def on_dose_grid(
-    images: Sequence[Matter],
+    images: Sequence[DensityImage],
     structures: Sequence[Structure],
     settings: DoseSettings,
     *,
     links: FrameLinks | None,
-) -> Patient:
+) -> DoseGridImages:
     """Average images in one frame onto an axial grid within the first, and apply overrides."""
     grid = images[0].extent.enclosing(settings.voxel_mm, directions=AXIAL_DIRECTIONS)
     if math.prod(grid.shape) > _MOST_DOSE_VOXELS:
@@ -157,7 +142,7 @@ def on_dose_grid(
     body |= overridden
     box = bounding_box(body | (densities[0] >= GAS_BELOW_DENSITY), margin=(2, 2, 2))
     cropped = [Volume(density, grid).crop(box) for density in densities]
-    return Patient(cropped, body[box], covered[box], overridden[box], notes)
+    return DoseGridImages(cropped, body[box], covered[box], overridden[box], notes)
 
 
 def _drawn_on(structure: Structure, scan: Scan) -> bool:

@@ -23,7 +23,7 @@ _font = functools.cache(ImageFont.load_default)
 
 def still(views: Views) -> Picture:
     """Draw every layer in three planes, with two layers to a row."""
-    strips = [_strip(views, *pair, width=560, height=300) for pair in layer_pairs(views)]
+    strips = [_strip(views, *pair, width=560, height=300) for pair in _layer_pairs(views)]
     file = io.BytesIO()
     _tiled(strips, columns=2).save(file, "JPEG", quality=85)
     return Picture(base64.b64encode(file.getvalue()).decode(), views.caption)
@@ -31,7 +31,7 @@ def still(views: Views) -> Picture:
 
 def summary(views: Views, banner: Banner) -> Array:
     """Return the verdict and its reasons above every layer in three planes, as RGB."""
-    strips = [_strip(views, *pair, width=826, height=360) for pair in layer_pairs(views)]
+    strips = [_strip(views, *pair, width=826, height=360) for pair in _layer_pairs(views)]
     sheet = _tiled(strips, columns=1)
     lines = [
         line
@@ -52,7 +52,16 @@ def summary(views: Views, banner: Banner) -> Array:
     return np.asarray(picture)
 
 
-def plane_rgb(views: Views, plane: Plane, image: Layer, overlay: Layer | None) -> Array:
+def poster(views: Views) -> Image.Image:
+    """Draw the axial plane of every layer side by side, for a slide or a README."""
+    strips = [_strip(views, *pair, width=400, height=400, planes=1) for pair in _layer_pairs(views)]
+    row = _tiled(strips, columns=len(strips))
+    sheet = row.crop((0, 0, row.width, row.height + _LINE))
+    _write(ImageDraw.Draw(sheet), (6, row.height + 6), views.caption, colour="#9aa4b2")
+    return sheet
+
+
+def _plane_rgb(views: Views, plane: Plane, image: Layer, overlay: Layer | None) -> Array:
     """Return one plane through the focus, a pixel per voxel."""
     rgb = image.scale.palette()[plane.cut(image.volume.array, views.focus), :3]
     if overlay is None:
@@ -62,29 +71,35 @@ def plane_rgb(views: Views, plane: Plane, image: Layer, overlay: Layer | None) -
     return np.asarray(rgb * (1 - share) + wash[..., :3] * share, np.uint8)
 
 
-def layer_pairs(views: Views) -> list[tuple[Layer, Layer | None]]:
+def _layer_pairs(views: Views) -> list[tuple[Layer, Layer | None]]:
     """Return each image alone, then each overlay on its image."""
     alone: list[tuple[Layer, Layer | None]] = [(image, None) for image in views.images]
     return alone + [(views.images[overlay.under], overlay) for overlay in views.overlays]
 
 
 def _strip(
-    views: Views, image: Layer, overlay: Layer | None, *, width: int, height: int
+    views: Views, image: Layer, overlay: Layer | None, *, width: int, height: int, planes: int = 3
 ) -> Image.Image:
-    sizes = views.plane_sizes(width=width, height=height)
+    sizes = views.plane_sizes(width=width * 3 // planes, height=height)[:planes]
     tallest = max(down for _, down in sizes)
-    strip = Image.new("RGB", (width + 9 * _MARGIN, tallest + 2 * _MARGIN + _LINE))
+    strip = Image.new(
+        "RGB",
+        (
+            max(width, sizes[0][0]) + 3 * planes * _MARGIN,
+            tallest + 2 * _MARGIN + _LINE * (1 if planes > 1 else 2),
+        ),
+    )
     draw = ImageDraw.Draw(strip)
     window = None if overlay else image.scale.window
     title = (overlay or image).name + (f" ({window[0]:g} to {window[1]:g} HU)" if window else "")
     _write(draw, (6, _LINE // 2 + 2), title)
     if overlay:
-        _colour_bar(strip, overlay)
-    gap = (strip.width - sum(across for across, _ in sizes)) // 3
+        _colour_bar(strip, overlay, top=8 if planes > 1 else strip.height - 14)
+    gap = (strip.width - sum(across for across, _ in sizes)) // planes
     left = gap // 2
-    for plane, (across, down) in zip(PLANES, sizes, strict=True):
+    for plane, (across, down) in zip(PLANES, sizes, strict=False):
         top = _LINE + _MARGIN + (tallest - down) // 2
-        tile = Image.fromarray(plane_rgb(views, plane, image, overlay))
+        tile = Image.fromarray(_plane_rgb(views, plane, image, overlay))
         strip.paste(tile.resize((across, down), Image.Resampling.BILINEAR), (left, top))
         for outline in views.outlines if overlay else ():
             inside = Image.fromarray(views.outline_in(plane, outline)).resize((across, down))
@@ -115,13 +130,13 @@ def _edge(mask: Image.Image) -> Image.Image:
     return Image.fromarray(inside[1:-1, 1:-1] & ~core)
 
 
-def _colour_bar(strip: Image.Image, overlay: Layer) -> None:
+def _colour_bar(strip: Image.Image, overlay: Layer, *, top: int) -> None:
     scale, left = overlay.scale, strip.width - _BAR[0] - 150
     bar = Image.fromarray(scale.palette()[None]).resize(_BAR, Image.Resampling.NEAREST)
-    strip.paste(bar, (left, 8), bar)
+    strip.paste(bar, (left, top), bar)
     draw, (low, high) = ImageDraw.Draw(strip), scale.limits
-    _write(draw, (left - 6, 13), f"{low:.3g}", size=14, anchor="rm")
-    _write(draw, (left + _BAR[0] + 6, 13), f"{high:.3g} {scale.unit}", size=14)
+    _write(draw, (left - 6, top + 5), f"{low:.3g}", size=14, anchor="rm")
+    _write(draw, (left + _BAR[0] + 6, top + 5), f"{high:.3g} {scale.unit}", size=14)
 
 
 def _tiled(tiles: Sequence[Image.Image], *, columns: int) -> Image.Image:

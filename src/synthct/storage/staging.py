@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from synthct.core.errors import InputError, OutputError, SynthctError
-
-PARTIAL_PREFIX = ".partial-"
+from synthct.storage.paths import PARTIAL_PREFIX
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,32 @@ class Stage:
                     f"Another run is writing {self.path}. Wait for it, or choose another name."
                 ) from error
         try:
-            delete(self.new)
+            self._clear()
             yield self
         finally:
-            delete(self.new)
+            self._clear()
             delete(Path(lock.lock_file))  # Windows refuses this, but deletes it on release.
             lock.release()
             with contextlib.suppress(OSError):
                 self.folder.rmdir()
+
+    def _clear(self) -> None:
+        for path in self.folder.glob("new*"):
+            delete(path)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
+    """Yield a hidden path for a file or folder, which then replaces `path` whole or not at all.
+
+    It is for synthct's own working files. With `durable`, a file is on the disk before the rename.
+    """
+    with Stage(path.absolute()).claimed() as stage, writing(stage.path):
+        yield stage.new
+        if durable:
+            with stage.new.open("rb+") as written:
+                os.fsync(written.fileno())
+        put_in_place([stage])
 
 
 def put_in_place(stages: Sequence[Stage]) -> None:

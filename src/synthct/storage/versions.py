@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from synthct.core.errors import InputError
-from synthct.core.settings import SettingsT, parse_settings
 
 
 def require_known_format(version: object, *, newest: int, name: object) -> None:
@@ -18,11 +18,11 @@ def require_known_format(version: object, *, newest: int, name: object) -> None:
         )
 
 
-def load_stored(kind: type[SettingsT], path: Path, *, newest: int) -> SettingsT:
-    """Read and check a JSON file that has a `format_version`."""
+def read_versioned_json(path: Path, *, newest: int) -> dict[str, Any]:
+    """Read a JSON file that has a `format_version`."""
     try:
         values = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     require_known_format(values.get("format_version"), newest=newest, name=path)
-    return parse_settings(kind, values, name=path)
+    return values

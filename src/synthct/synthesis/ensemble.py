@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,21 +12,23 @@ import torch
 
 from synthct.core.errors import InputError
 from synthct.core.hounsfield import AIR_HU
-from synthct.core.progress import Progress
+from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Recipe
-from synthct.core.scan import Scan
+from synthct.core.scan import Modality, Scan
 from synthct.core.settings import Settings, suggestion
 from synthct.core.volume import Array, Volume
 from synthct.imaging.body import body_mask
 from synthct.imaging.metal import Metal
 from synthct.imaging.morphology import axial, on_axes_of
-from synthct.learning.hardware import Hardware
-from synthct.learning.method import Estimate, Method
-from synthct.learning.store import Model
+from synthct.learning.hardware import DeviceName, Hardware, Precision
+from synthct.learning.method import Method
+from synthct.learning.store import Model, ModelSource, load_models
 from synthct.synthesis.cbct_metal import keep_metal
 from synthct.synthesis.features import body_features
-from synthct.synthesis.model_choice import channels_for
+from synthct.synthesis.model_choice import channels_for, models_for
 from synthct.synthesis.preprocessing import Source, from_network, to_network
+
+logger = logging.getLogger(__name__)
 
 _KEPT_RIM_MM = 3.0
 _COMPARED = np.s_[:, ::4, ::4]
@@ -66,19 +69,49 @@ class NetworkResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Models for one modality and set of channels, and how to run them.
+    """Loaded models, and how to run them.
 
     Attributes:
-        settings: Changes to each method's settings, such as the flow's `steps`.
+        settings: Changes to each method's settings, such as the number of flow `steps`.
         mirror: Average each model over the scan and its left-right mirror image.
-        seed: Of any noise that a method draws.
+        seed: The seed of any noise that a method draws.
     """
 
     models: Sequence[Model]
     hardware: Hardware
-    settings: Mapping[str, Any]
+    settings: Mapping[str, Any] = field(default_factory=dict)
     mirror: bool = False
     seed: int = 0
+
+    @classmethod
+    def load(
+        cls,
+        model: ModelSource,
+        *,
+        device: DeviceName = "auto",
+        precision: Precision = "auto",
+        settings: Mapping[str, Any] | None = None,
+        mirror: bool = False,
+        seed: int = 0,
+    ) -> Ensemble:
+        """Open models, to run with the options of `synthct.predict`."""
+        if seed < 0:
+            raise InputError(f"--seed is a whole number from 0 up, not {seed}.")
+        hardware = Hardware.pick(device, precision)
+        return cls(load_models(model), hardware, settings or {}, mirror, seed)
+
+    @property
+    def modality(self) -> Modality | None:
+        """The modality that the models take, if they all take the same."""
+        modalities = {model.card.modality for model in self.models}
+        return modalities.pop() if len(modalities) == 1 else None
+
+    def chosen_for(self, modality: Modality | None, region: str | None) -> Ensemble:
+        """Keep only the models for such a scan, or refuse it."""
+        chosen = replace(self, models=models_for(self.models, modality=modality, region=region))
+        for model in chosen.models:
+            self.method_settings(model)
+        return chosen
 
     def method_settings(self, model: Model) -> Settings:
         """Return one model's settings for prediction, or refuse those that it does not have."""
@@ -93,11 +126,10 @@ class Ensemble:
         return changed
 
     def recorded_settings(self) -> dict[str, Any]:
-        """Return all that affects the voxels, besides the models."""
+        """Return every setting that affects the voxels."""
         first = self.models[0]
         own = self.method_settings(first).model_dump(include=set(first.method.prediction_keys))
-        return {
-            **own,
+        return own | {
             "mirror": self.mirror,
             "seed": self.seed,
             "precision": self.hardware.precision,
@@ -105,17 +137,41 @@ class Ensemble:
 
     def synthesise(self, scan: Scan, *, mask: Volume | None, progress: Progress) -> Synthesis:
         """Return the mean sCT, with air outside `mask`, or by default beyond the skin."""
-        first = self.models[0]
-        names = channels_for(scan, first)
+        modality, count = self.models[0].card.modality, len(self.models)
+        names = channels_for(scan, self.models[0])
         scan = replace(scan, channels={name: scan.channels[own] for name, own in names.items()})
         if mask is not None and not mask.array.any():
             raise InputError("The mask is empty. Pass a body mask with 1 inside the patient.")
-        body = mask or body_mask(scan, modality=first.card.modality)
-        source = Source.of(scan, modality=first.card.modality, body=body)
+        source = Source.of(scan, modality=modality, body=mask or body_mask(scan, modality=modality))
+        sources, samples = self._bias_corrected(source), []
+        features: list[Array | None] = []
+        for index, model in enumerate(self.models):
+            result = run_network(
+                sources[index],
+                model.method,
+                model.card.recipe,
+                self.method_settings(model),
+                self.hardware,
+                mirror=self.mirror,
+                seed=self.seed,
+                progress=lambda stage, done, remark: progress(
+                    stage, (len(features) + done) / count, remark
+                ),
+            )
+            features.append(result.features)
+            samples.append(result.sct.array[_COMPARED][source.body.array[_COMPARED]])
+            if index == 0:
+                sct, raw_error = result.sct, result.raw_error
+            else:
+                np.add(sct.array, result.sct.array, out=sct.array)
+            del result
+        disagreement_hu = None
+        if count > 1:
+            np.divide(sct.array, count, out=sct.array)
+            spread_hu = np.abs(samples - np.mean(samples, axis=0))
+            disagreement_hu = float(spread_hu.mean()) if spread_hu.size else None
 
-        sources = self._corrected(source)
-        (sct, raw_error, _), features, disagreement_hu = self._averaged(sources, progress)
-        metal = keep_metal(sct, source) if source.modality == "CBCT" else None
+        metal = keep_metal(sct, source) if modality == "CBCT" else None
         if mask is not None or any(model.card.recipe.preparation.masked for model in self.models):
             kept = (source.body if mask else source.body_and_rim(_KEPT_RIM_MM)).array
             if scan.field_of_view is not None:
@@ -124,71 +180,40 @@ class Ensemble:
         sct = on_axes_of(sct, scan.grid)
         return Synthesis(sct, scan, sources[0], raw_error, disagreement_hu, features, metal)
 
-    def _corrected(self, source: Source) -> list[Source]:
-        """Return what each model is given. N4 is slow, so those that want it share one run."""
+    def _bias_corrected(self, source: Source) -> list[Source]:
+        """Return each model's input. N4 is slow, so the models that want it share one run."""
         wanted = [model.card.recipe.preparation for model in self.models]
         kinds = {preparation.bias_correction: preparation for preparation in wanted}
         made = {kind: source.corrected(preparation) for kind, preparation in kinds.items()}
         return [made[preparation.bias_correction] for preparation in wanted]
 
-    def _averaged(
-        self, sources: Sequence[Source], progress: Progress
-    ) -> tuple[NetworkResult, list[Array | None], float | None]:
-        """Return the first model's result with the mean sCT, all features, and the disagreement."""
-        first = self._run(0, sources[0], progress)
-        if len(sources) == 1:
-            return first, [first.features], None
-        total, features, inside = (
-            first.sct.array,
-            [first.features],
-            sources[0].body.array[_COMPARED],
-        )
-        samples = [total[_COMPARED][inside]]
-        for index, source in enumerate(sources[1:], 1):
-            other = self._run(index, source, progress)
-            samples.append(other.sct.array[_COMPARED][inside])
-            features.append(other.features)
-            total += other.sct.array
-            del other
-        total /= len(sources)
-        spread_hu = np.abs(samples - np.mean(samples, axis=0))
-        return first, features, float(spread_hu.mean()) if inside.any() else None
 
-    def _run(self, index: int, source: Source, progress: Progress) -> NetworkResult:
-        model, part = self.models[index], self._part(progress, index)
-        return run_on(
-            source, model.card.recipe, model.method, lambda v: self._estimate(model, v, part)
-        )
-
-    def _estimate(self, model: Model, source: torch.Tensor, progress: Progress) -> Estimate:
-        method, settings = model.method, self.method_settings(model)
-        method.network.to(self.hardware.device)
-        with torch.no_grad(), self.hardware.autocast():
-            mean = method.synthesise(source, settings, seed=self.seed, progress=progress)
-            if self.mirror:
-                other = method.synthesise(
-                    source.flip(-1), settings, seed=self.seed, progress=progress
-                )
-                for total, mirrored in zip(mean, other, strict=True):
-                    if total is not None and mirrored is not None:
-                        total.lerp_(mirrored.flip(-1), 0.5)
-        return mean
-
-    def _part(self, progress: Progress, index: int) -> Progress:
-        return lambda stage, done, remark: progress(
-            stage, (index + done) / len(self.models), remark
-        )
-
-
-def run_on(
+def run_network(
     source: Source,
-    recipe: Recipe,
     method: Method[Any],
-    estimate: Callable[[torch.Tensor], Estimate],
+    recipe: Recipe,
+    settings: Settings,
+    hardware: Hardware,
+    *,
+    mirror: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
 ) -> NetworkResult:
-    """Take a source to the network's grid, call `estimate`, which runs `method`, and come back."""
+    """Resample a source onto the network's grid, run the method, and resample the result back."""
     values, grid = to_network(source, recipe)
-    sct, error = estimate(torch.from_numpy(values))
+    logger.info("Running %s on %s, on %s.", recipe.method, grid, hardware.device)
+    method.network.to(hardware.device)
+    with torch.no_grad(), hardware.autocast():
+        sct, error = method.synthesise(
+            torch.from_numpy(values), settings, seed=seed, progress=progress
+        )
+        if mirror:
+            other = method.synthesise(
+                torch.from_numpy(values).flip(-1), settings, seed=seed, progress=progress
+            )
+            for mean, mirrored in zip((sct, error), other, strict=True):
+                if mean is not None and mirrored is not None:
+                    mean.lerp_(mirrored.flip(-1), 0.5)
     features = body_features(method, values, grid, source.body)
     del values
     raw_error = None if error is None else Volume(error.numpy(), grid)

@@ -19,11 +19,11 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.recipe import Preparation, Spacing
 from synthct.core.scan import Acquisition
-from synthct.core.settings import Settings
+from synthct.core.settings import Settings, parse_settings
 from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
-from synthct.storage.safe_write import output_file, write_text
-from synthct.storage.versions import load_stored
+from synthct.storage.staging import replacing
+from synthct.storage.versions import read_versioned_json
 from synthct.synthesis.pairing import RegisteredPair
 from synthct.synthesis.preprocessing import Source
 
@@ -90,10 +90,10 @@ class PreparedData:
         return (self.folder / MANIFEST_NAME).is_file()
 
     def manifest(self) -> Manifest:
-        return load_stored(Manifest, self.folder / MANIFEST_NAME, newest=PREPARED_FORMAT)
-
-    def write_manifest(self, manifest: Manifest) -> None:
-        write_text(self.folder / MANIFEST_NAME, manifest.model_dump_json(indent=1), overwrite=True)
+        path = self.folder / MANIFEST_NAME
+        return parse_settings(
+            Manifest, read_versioned_json(path, newest=PREPARED_FORMAT), name=path
+        )
 
     def facts(self, key: str) -> PairFacts | None:
         """Return what is stored under a key, or None if the pair must be made (again)."""
@@ -122,7 +122,7 @@ class PreparedData:
             "measured": pair.measured,
             "disputed": pair.disputed,
         }
-        with output_file(self._path(facts.key), overwrite=True) as partial:
+        with replacing(self._path(facts.key)) as partial:
             np.savez_compressed(partial, **arrays)
 
     def keep_only(self, cases: Iterable[PreparedCase]) -> None:

@@ -1,5 +1,6 @@
 """The one batch runner: a bad case is reported and the others finish."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import TypeVar
 from synthct.core.case import Case
 from synthct.core.errors import InputError, OutputError, SynthctError
 from synthct.core.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -53,6 +56,7 @@ def run_batch(
                 progress(stage, number / len(cases), case.name)
                 outcome = next(outcomes)
                 if isinstance(outcome, Failure):
+                    logger.info("Case %d of %d failed.", number + 1, len(cases))
                     failures.append(outcome)
                 else:
                     results[case.name] = outcome
@@ -62,9 +66,9 @@ def run_batch(
     return results, failures
 
 
-def batch_exit_status(failures: Sequence[Failure]) -> int:
-    """Return 0 if no case failed, else the highest status among those that did."""
-    return max((failure.exit_status for failure in failures), default=0)
+def failure_reasons(failures: Sequence[Failure]) -> dict[str, str]:
+    """Return why each failed case failed, by its name."""
+    return {failure.case: failure.reason for failure in failures}
 
 
 def require_some_result(results: Sized, failures: Sequence[Failure], *, cohort: object) -> None:

@@ -4,11 +4,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.errors import InputError
+from synthct.core.progress import Progress, silent
+from synthct.io.formats.image_file import require_written_format, write_image_file
 from synthct.io.geometry_summary import Geometry
-from synthct.io.images import ImageSource, read_scan, require_free_image_file, write_image
+from synthct.io.images import ImageSource, read_scan
 from synthct.io.provenance import UNKNOWN_PROVENANCE
-from synthct.storage.paths import require_no_input_in
+from synthct.workflows.outputs import Outputs, Place
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class Conversion:
     notes: tuple[str, ...]
 
 
+@checked_arguments
 def convert(
     image: ImageSource,
     output: str | os.PathLike[str],
     *,
     series: str | None = None,
     overwrite: bool = False,
+    progress: Progress = silent,
 ) -> Conversion:
     """Write an image in the format that `output`'s suffix names, with every voxel in its place.
 
@@ -41,9 +46,9 @@ def convert(
         series: Which DICOM series or channel to take, as `inspect` lists them.
         overwrite: Whether `output` may be replaced.
     """
-    output = Path(output)
-    require_no_input_in(output, [image])
-    require_free_image_file(output, overwrite=overwrite)
+    output, outputs = Path(output), Outputs(overwrite=overwrite, inputs=[image])
+    require_written_format(output)
+    outputs.claim(Place(output))
     scan = read_scan(image, series=series)
     if len(scan.channels) > 1:
         raise InputError(
@@ -51,5 +56,6 @@ def convert(
             f"Choose one, such as with --series {next(iter(scan.channels))}."
         )
     provenance = scan.provenance or (UNKNOWN_PROVENANCE if scan.acquisition.is_synthetic else None)
-    write_image(scan.volume, output, overwrite=overwrite, provenance=provenance)
+    with outputs, outputs.staged(output) as partial:
+        write_image_file(scan.volume, partial, provenance=provenance)
     return Conversion(output, Geometry.of(scan.grid), scan.notes)

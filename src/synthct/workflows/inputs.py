@@ -1,12 +1,70 @@
-"""Folders that are given beside a cohort, with an image for each of its cases."""
+"""Read what several commands are given: a CT, RT objects, and folders of cases and results."""
+
+from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
+from synthct.core.case import Case
 from synthct.core.errors import InputError
+from synthct.core.frames import FrameLinks
+from synthct.core.scan import Modality, Scan
+from synthct.core.structures import StructureSet
+from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.case_outputs import CaseOutputs
-from synthct.io.cases import find_cases, is_cohort
-from synthct.io.images import ImageSource
+from synthct.io.cases import case_in_folder, find_cases, is_cohort
+from synthct.io.images import ImageSource, read_scan
+
+if TYPE_CHECKING:  # pydicom is slow to load.
+    from synthct.io.rt.registration import RegistrationSource
+    from synthct.io.rt.structures import StructureSource
+
+
+def read_ct(source: ImageSource, *, name: str = "The CT", may_be_poor: bool = False) -> Scan:
+    """Read an image that must be in HU.
+
+    Args:
+        name: What messages call an image in memory.
+        may_be_poor: Accept a CBCT, or an sCT with wrong values, as one that is to be scored.
+    """
+    scan = read_scan(source, modality="CT")
+    scan = replace(scan, name=name) if scan.name == Scan.name else scan
+    if (kind := scan.acquisition.modality) == "MR" or (kind == "CBCT" and not may_be_poor):
+        raise InputError(
+            f"{scan.name} is {kind}, but a CT or a synthetic CT "
+            "is needed here. Check the order of the inputs, or make one with `synthct predict`."
+        )
+    require_hounsfield(scan, may_be_poor=may_be_poor)
+    return scan
+
+
+def optional_registration(source: RegistrationSource | None) -> FrameLinks | None:
+    if source is None:
+        return None
+    from synthct.io.rt.registration import read_registration
+
+    return read_registration(source)
+
+
+def optional_structures(source: StructureSource | None) -> StructureSet | None:
+    if source is None:
+        return None
+    from synthct.io.rt.structures import read_structures
+
+    return read_structures(source)
+
+
+def patient_folder(
+    source: ImageSource, modality: Modality | None, *, needs: Literal["source", "ct"]
+) -> Case:
+    """Return what a patient's folder holds; for anything else, a case with no files."""
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    case = case_in_folder(Path(source), modality=modality) if is_folder else Case("")  # type: ignore[arg-type]
+    if getattr(case, needs) and case.problem:
+        raise InputError(case.problem)
+    return case if getattr(case, needs) else Case("")
 
 
 def outputs_in(folder: ImageSource, role: str) -> CaseOutputs:

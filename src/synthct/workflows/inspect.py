@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.scan import Modality
 from synthct.io.dicom.acquisition import read_date
-from synthct.io.dicom.case_list import require_free_case_list, write_case_list
+from synthct.io.dicom.case_list import case_list, file_lists_folder
 from synthct.io.dicom.choice import selectors
 from synthct.io.dicom.files import text
 from synthct.io.dicom.pairing import pair
@@ -17,10 +18,11 @@ from synthct.io.dicom.rt_headers import RtHeader, read_rt_header
 from synthct.io.dicom.series import stack_notes
 from synthct.io.dicom.stacks import Stack
 from synthct.io.dicom.survey import Skipped, survey
-from synthct.io.file_lists import input_files
+from synthct.io.file_lists import LIST_SUFFIX, input_files
 from synthct.io.formats.image_file import read_image_header
 from synthct.io.geometry_summary import Geometry
 from synthct.io.images import read_scan
+from synthct.workflows.outputs import Outputs, Place
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Inventory:
     cases: list[dict[str, str]] | None = None
 
 
+@checked_arguments
 def inspect(
     path: str | os.PathLike[str],
     *,
@@ -87,9 +90,12 @@ def inspect(
         overwrite: Whether that CSV may replace an earlier one.
         progress: Told how far the reading is.
     """
-    path = Path(path)
-    if cases:
-        require_free_case_list(Path(cases), overwrite=overwrite)
+    path, outputs = Path(path), Outputs(overwrite=overwrite, inputs=[path])
+    if table := Path(cases) if cases else None:
+        if table.suffix.lower() != ".csv":
+            raise InputError(f"{table} is not the name of a CSV file. End it with .csv.")
+        lists = Place(file_lists_folder(table), [f"*{LIST_SUFFIX}"])
+        outputs.claim(Place(table), lists)
     paths = input_files(path)
     found = survey(paths, progress=progress)
     if not (found.stacks or found.image_files or found.rt_files):
@@ -98,11 +104,14 @@ def inspect(
     images += [_file_entry(file, whole=len(paths) == 1) for file in found.image_files]
     objects = [read_rt_header(file, kind) for file, kind in found.rt_files.items()]
     rows = None
-    if cases:
+    if table:
         if not found.stacks:
             raise InputError(f"{path} holds no DICOM images to make cases of. Check the path.")
-        pairings = pair(found.stacks, objects)
-        rows = write_case_list(pairings, Path(cases), stacks=found.stacks, overwrite=overwrite)
+        rows, file_lists = case_list(pair(found.stacks, objects), table, stacks=found.stacks)
+        with outputs:
+            outputs.write_csv(table, rows)
+            for file, content in file_lists.items():
+                outputs.write_text(file, content)
     objects = _with_frames_checked(objects, found.stacks)
     by_kind = [
         [item for item in objects if item.kind.endswith(kind)]

@@ -1,15 +1,12 @@
-"""Where a prediction goes, and in which format."""
-
-from __future__ import annotations
+"""Write an sCT and what goes with it, as image files or as DICOM."""
 
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from synthct.core.errors import InputError
 from synthct.core.grid import Grid
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
@@ -18,133 +15,84 @@ from synthct.core.volume import Volume
 from synthct.io.cases import safe_name
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.file_lists import input_files
-from synthct.io.formats.image_file import WRITTEN_SUFFIXES, image_suffix
-from synthct.io.images import has_image_suffix, read_scan, require_free_image_file, write_image
-from synthct.storage.safe_write import output_folder, remove, require_free_folder
+from synthct.io.formats.image_file import image_suffix, write_image_file
+from synthct.io.formats.metaimage import write_vectors
+from synthct.io.images import read_scan
+from synthct.sampling.rasterise import rasterise
+from synthct.sampling.resample import Warp
 
-_DEFAULT_SUFFIX = ".mha"
+SERIES_FILES = ("sCT_[0-9][0-9][0-9][0-9].dcm", "sCT_structures.dcm")
+MASK_FILES = ("*.nii.gz",)
+REGISTRATION_FILES = ("deformation.mha", "rigid.dcm")
 _IN_ONE_FILE = {".mhd": ".mha", ".nhdr": ".nrrd"}
-_MASKS = ("*.nii.gz",)
-_MASKS_ENDING = "_structures"
 
 
-@dataclass(frozen=True)
-class Destination:
-    """An image file, or the folder of a DICOM series."""
+def suffix_like(source: object) -> str:
+    """Return the suffix of the source's image format, or `.mha` if it has none."""
+    first = next(iter(source.values()), None) if isinstance(source, Mapping) else source
+    is_path = isinstance(first, str | os.PathLike) and os.access(first, os.F_OK)
+    files = input_files(Path(first)) if is_path else []  # type: ignore[arg-type]
+    suffix = next(filter(None, map(image_suffix, files)), ".mha")
+    return _IN_ONE_FILE.get(suffix, suffix)
 
-    path: Path
-    is_dicom: bool
-    overwrite: bool
-    equipment: Equipment = field(default_factory=Equipment)
 
-    @classmethod
-    def named(cls, stem: Path, *, like: object, scan: Scan, overwrite: bool) -> Destination:
-        """Return `stem` as a DICOM folder if the scan is DICOM, else with the suffix of `like`."""
-        if scan.identity:
-            return cls(stem, True, overwrite)
-        files = input_files(Path(like)) if isinstance(like, str | os.PathLike) else []
-        suffix = next(filter(None, map(image_suffix, files)), _DEFAULT_SUFFIX)
-        return cls(stem.with_name(stem.name + _IN_ONE_FILE.get(suffix, suffix)), False, overwrite)
+def sct_path(stem: Path, scan: Scan, *, like: object) -> Path:
+    """Return `stem` as a DICOM folder if the scan is DICOM, else with the suffix of `like`."""
+    return stem if scan.identity else stem.with_name(stem.name + suffix_like(like))
 
-    @classmethod
-    def chosen(cls, path: Path, *, like: object, scan: Scan, overwrite: bool) -> Destination:
-        """Return what `-o` means: that image file, or a folder in the input's format."""
-        if has_image_suffix(path) or scan.identity:
-            return cls(path, not has_image_suffix(path), overwrite)
-        return cls.named(path / "sct", like=like, scan=scan, overwrite=overwrite)
 
-    @property
-    def masks_folder(self) -> Path:
-        """Where structures go beside an image file. In a DICOM folder they are an RTSTRUCT."""
-        stem = self.path.name[: len(self.path.name) - len(image_suffix(self.path))]
-        return self.path.with_name(stem + _MASKS_ENDING)
+def masks_folder(sct: Path) -> Path:
+    """Return where structures go beside an image file."""
+    return sct.with_name(f"{sct.name[: len(sct.name) - len(image_suffix(sct))]}_structures")
 
-    def paths(self, *, structures: bool) -> list[Path]:
-        """Return all that is written."""
-        return [self.path, *([self.masks_folder] if structures and not self.is_dicom else [])]
 
-    def require_writable(self, scan: Scan, *, structures: bool = False) -> None:
-        """Refuse, before long work, what `write` would refuse after it."""
-        if self.is_dicom:
-            from synthct.io.dicom.ct_series import require_dicom_facts, require_free_series_folder
+def mask_names(structures: StructureSet) -> list[str]:
+    """Return a file name for each structure. `PTV` and `ptv` are one name on Windows and macOS."""
+    names, seen = [], Counter[str]()
+    for name in (safe_name(structure.name) for structure in structures.structures):
+        seen[name.casefold()] += 1
+        count = seen[name.casefold()]
+        names.append(f"{name}.nii.gz" if count == 1 else f"{name} ({count}).nii.gz")
+    return names
 
-            require_dicom_facts(scan)
-            require_free_series_folder(self.path, overwrite=self.overwrite)
-            return
-        require_free_image_file(self.path, overwrite=self.overwrite)
-        if structures:
-            require_free_folder(self.masks_folder, overwrite=self.overwrite, ours=_MASKS)
-        elif self.masks_folder.is_dir():  # Not removed, as they may have been drawn by hand.
-            raise InputError(
-                f"{self.masks_folder} would pass for the structures of the new {self.path.name}. "
-                "Move or delete it, or choose another name."
-            )
 
-    def write(
-        self,
-        ct: Volume,
-        *,
-        scan: Scan,
-        provenance: Provenance,
-        structures: StructureSet | None = None,
-    ) -> None:
-        """Write whole CT numbers, and any structures."""
-        if self.is_dicom:
-            self._write_dicom(ct, scan, provenance, structures)
-            return
+def write_sct(
+    ct: Volume,
+    path: Path,
+    scan: Scan,
+    provenance: Provenance,
+    equipment: Equipment | None = None,
+    structures: StructureSet | None = None,
+) -> None:
+    """Write whole CT numbers as an image file, or else as a series with any structures."""
+    if image_suffix(path):
         whole = np.rint(ct.array, out=np.empty(ct.grid.shape, np.int16), casting="unsafe")
-        write_image(
-            ct.with_array(whole), self.path, overwrite=self.overwrite, provenance=provenance
-        )
-        if structures:
-            self._write_masks(structures, ct.grid)
+        write_image_file(ct.with_array(whole), path, provenance=provenance)
+        return
+    from synthct.io.dicom.ct_series import write_ct_series
+    from synthct.io.rt.structure_writer import write_structures
 
-    def _write_dicom(
-        self, ct: Volume, scan: Scan, provenance: Provenance, structures: StructureSet | None
-    ) -> None:
-        from synthct.io.dicom.ct_series import SLICE_NAMES, write_ct_series
-
-        with output_folder(self.path, overwrite=self.overwrite, ours=SLICE_NAMES) as partial:
-            write_ct_series(
-                ct,
-                partial,
-                source=scan,
-                provenance=provenance,
-                equipment=self.equipment,
-                overwrite=False,
-            )
-            if structures:
-                from synthct.io.rt.structure_writer import write_structures
-
-                path = partial / "sCT_structures.dcm"
-                write_structures(structures, path, image=read_scan(partial), overwrite=False)
-
-    def _write_masks(self, structures: StructureSet, grid: Grid) -> None:
-        from synthct.sampling.rasterise import rasterise
-
-        with output_folder(self.masks_folder, overwrite=self.overwrite, ours=_MASKS) as partial:
-            seen: Counter[str] = Counter()
-            for structure in structures.structures:
-                name = safe_name(structure.name)
-                seen[name.casefold()] += 1  # `PTV` and `ptv` are one file on Windows and macOS.
-                count = seen[name.casefold()]
-                path = partial / (f"{name}.nii.gz" if count == 1 else f"{name} ({count}).nii.gz")
-                write_image(rasterise(structure, grid), path, overwrite=False)
-
-    def withdraw(self, scan: Scan, *, structures: bool) -> None:
-        """Remove what `write` would have replaced, so that it is not taken as new."""
-        self.require_writable(scan, structures=structures)
-        for path in self.paths(structures=structures) if self.overwrite else ():
-            remove(path)
+    write_ct_series(ct, path, source=scan, provenance=provenance, equipment=equipment)
+    if structures:
+        write_structures(structures, path / SERIES_FILES[1], image=read_scan(path))
 
 
-def names_of_scts(stem: str) -> list[str]:
-    """Return every name that `Destination.named` may write for a stem."""
-    return [stem + ending for ending in ("", _MASKS_ENDING, *WRITTEN_SUFFIXES)]
+def write_masks(structures: StructureSet, grid: Grid, folder: Path) -> None:
+    for name, structure in zip(mask_names(structures), structures.structures, strict=True):
+        write_image_file(rasterise(structure, grid), folder / name)
 
 
-def files_in_sct_folders() -> tuple[str, ...]:
-    """Return patterns for the files in the folders among those."""
-    from synthct.io.dicom.ct_series import SLICE_NAMES
+def write_registration_files(warp: Warp, folder: Path, *, scan: Scan, ct: Scan) -> None:
+    """Write the whole mapping as an ITK displacement field, and its rigid part as a REG.
 
-    return (*SLICE_NAMES, *_MASKS)
+    A REG is written only where it can be: between two frames of reference of DICOM series.
+    """
+    grid = warp.displacement_grid or scan.grid
+    points = grid.points_mm(np.moveaxis(np.indices(grid.shape), 0, -1))
+    vectors = (warp.source_points_mm(points) - points).astype(np.float32)
+    write_vectors(vectors, grid, folder / REGISTRATION_FILES[0])
+    frames = {image.grid.frame_uid for image in (scan, ct)}
+    if len(frames) == 2 and all(s.identity and s.identity.series_uid for s in (scan, ct)):
+        from synthct.io.rt.registration import write_registration
+
+        write_registration(warp.matrix, folder / REGISTRATION_FILES[1], fixed=ct, moving=scan)

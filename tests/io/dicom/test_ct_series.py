@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -43,9 +44,8 @@ def mr(folder, **attributes):
 def write(source, folder, *, volume=None, provenance=MADE_BY, **options):
     """Write an sCT, by default of the source's own values, and return its slices."""
     volume = volume or source.volume
-    write_ct_series(
-        volume, folder / "sct", source=source, provenance=provenance, overwrite=True, **options
-    )
+    shutil.rmtree(folder / "sct", ignore_errors=True)
+    write_ct_series(volume, folder / "sct", source=source, provenance=provenance, **options)
     return [pydicom.dcmread(path) for path in sorted((folder / "sct").iterdir())]
 
 
@@ -80,7 +80,7 @@ def test_a_marker_keeps_its_place_through_every_format(tmp_path, validate, posit
     source = read_scan(save(datasets, tmp_path / "mr"))
     volume = source.volume
     for suffix in (".nii.gz", ".mha", ".nrrd", ".nii"):
-        write_image(volume, tmp_path / f"image{suffix}", overwrite=False)
+        write_image(volume, tmp_path / f"image{suffix}")
         volume = read_volume(tmp_path / f"image{suffix}")
     written = write(source, tmp_path, volume=volume)
     np.testing.assert_allclose(marker_mm(written), expected, atol=1e-4)
@@ -127,7 +127,7 @@ def test_any_grid_is_written_as_true_axial_with_its_values_in_place(tmp_path_fac
         Scan.of(Volume(field(voxel_points_mm(grid)), grid)), patient_id="1", patient_position="HFS"
     )
     folder = tmp_path_factory.mktemp("axial")
-    write_ct_series(source.volume, folder, source=source, provenance=MADE_BY, overwrite=False)
+    write_ct_series(source.volume, folder, source=source, provenance=MADE_BY)
     paths = sorted(folder.iterdir())
     middle = pydicom.dcmread(paths[len(paths) // 2])
     assert tuple(middle.ImageOrientationPatient) == POSITIONS["HFS"]
@@ -283,7 +283,10 @@ def test_the_source_folder_is_never_replaced(tmp_path):
     source = mr(tmp_path)
     with pytest.raises(InputError, match="not part of such a result"):
         write_ct_series(
-            source.volume, tmp_path / "mr", source=source, provenance=MADE_BY, overwrite=True
+            source.volume,
+            tmp_path / "mr",
+            source=source,
+            provenance=MADE_BY,
         )
 
 
@@ -314,3 +317,24 @@ def test_a_bare_image_gets_its_patient_from_a_reference_or_the_user(tmp_path, va
 def test_public_sources_give_valid_series(tmp_path, public_data, validate, archive):
     source = read_scan(public_data(archive) / "MR")
     assert validate(write(source, tmp_path, volume=next(iter(source.channels.values())))) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape", "step_mm"),
+    [({}, (32, 64, 64), 1), ({"slice_spacing_mm": 2, "square_matrix": False}, (16, 64, 40), 2)],
+)
+def test_a_sagittal_scan_gives_the_usual_shape_of_a_ct(tmp_path, settings, shape, step_mm):
+    sagittal = [[1, 0, 0], [0, 0, 1], [0, -1, 0]]
+    grid = Grid.from_axes((5, 64, 64), spacing_mm=(4, 0.5, 0.5), directions=sagittal)
+    hu = grid.points_mm(np.moveaxis(np.indices(grid.shape), 0, -1)) @ (30, 20, 10)
+    volume = Volume(hu, grid)
+    source = with_patient(Scan.of(volume), patient_id="A", patient_position="HFS")
+    write_ct_series(
+        volume, tmp_path, source=source, provenance=MADE_BY, equipment=Equipment(**settings)
+    )
+    written = read_scan(tmp_path).volume
+    assert (written.grid.shape, written.grid.spacing_mm[0]) == (shape, step_mm)
+    middle = np.array(shape) // 2
+    assert written.array[tuple(middle)] == pytest.approx(
+        written.grid.points_mm(middle) @ (30, 20, 10), abs=1
+    )

@@ -26,7 +26,7 @@ def assert_is_the_ramp(volume):
 
 def edited(folder, volume=None, **attributes):
     path = folder / "dose.dcm"
-    write_dose(Dose(volume or sampled(ramp_gy, GRID)), path, overwrite=True)
+    write_dose(Dose(volume or sampled(ramp_gy, GRID)), path)
     dataset = pydicom.dcmread(path)
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
@@ -45,7 +45,7 @@ def test_other_programs_accept_what_is_written(tmp_path, program):
     identity = Identity("Müller^Zoë", "7", study_uid="1.2.3")
     dose = Dose(sampled(ramp_gy, GRID), plan_uid="1.2.4", identity=identity)
     path, image = tmp_path / "dose.dcm", tmp_path / "dose.mha"
-    write_dose(dose, path, overwrite=False)
+    write_dose(dose, path)
     assert validator_errors(program("dciodvfy", package="dicom3tools"), path) == []
     command = [program("plastimatch"), "convert", "--input", path, "--output-dose-img", image]
     subprocess.run(command, check=True, capture_output=True)

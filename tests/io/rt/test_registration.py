@@ -22,7 +22,7 @@ def path(tmp_path):
         for uid in ("1.1", "1.2")
     )
     path = tmp_path / "reg.dcm"
-    write_registration(SHIFT @ TURN, path, fixed=fixed, moving=moving, overwrite=False)
+    write_registration(SHIFT @ TURN, path, fixed=fixed, moving=moving)
     return path
 
 

@@ -39,7 +39,7 @@ def drawn(tmp_path, image, **contours):
     """Read a structure set whose structures have these (type, points) contours."""
     path = tmp_path / "structures.dcm"
     placeholders = tuple(contoured([circle(5, 0)], name=name) for name in contours)
-    write_structures(StructureSet(placeholders), path, image=image, overwrite=True)
+    write_structures(StructureSet(placeholders), path, image=image)
     dataset = pydicom.dcmread(path)
     for drawing, loops in zip(dataset.ROIContourSequence, contours.values(), strict=True):
         drawing.ContourSequence = [
@@ -62,7 +62,7 @@ def test_a_marker_keeps_its_place_in_every_position(tmp_path, position):
     marker = sampled(lambda x, y, z: (abs(x - 12) < 3) & (abs(y + 7) < 2) & (z > 1), GRID)
     image = dicom_series(tmp_path / "ct", GRID, position=position, values=marker.array * 1000)
     path = tmp_path / "structures.dcm"
-    write_structures(StructureSet.of({"marker": marker}), path, image=image, overwrite=False)
+    write_structures(StructureSet.of({"marker": marker}), path, image=image)
     found = rasterise(read_structures(path).named("Marker"), image.grid)
     assert centroid_mm(found) == pytest.approx([12, -7, 3])
     assert np.array_equal(found.array, image.volume.array > 500)
@@ -73,13 +73,13 @@ def test_other_programs_accept_what_is_written(tmp_path, image, program):
     override = DensityOverride("electron", 0.6)
     listed = Structure("ring", ring, "PTV", override, (1, 2, 3)), sphere(4, name="膀胱")
     path = tmp_path / "structures.dcm"
-    write_structures(StructureSet(listed), path, image=image, overwrite=False)
+    write_structures(StructureSet(listed), path, image=image)
     assert validator_errors(program("dciodvfy", package="dicom3tools"), path) == []
     found = read_structures(path)
     first, second = found.structures
     assert (first.kind, first.density_override, first.colour) == ("PTV", override, (1, 2, 3))
     assert (second.name, found.identity.patient_name) == ("膀胱", "Müller^Zoë")
-    write_image(ring, tmp_path / "grid.mha", overwrite=False)
+    write_image(ring, tmp_path / "grid.mha")
     command = [program("plastimatch"), "convert", "--input", path, "--xor-contours"]
     command += ["--fixed", tmp_path / "grid.mha", "--output-prefix", tmp_path / "masks"]
     subprocess.run(command, check=True, capture_output=True)
@@ -131,7 +131,7 @@ def test_degenerate_contours_are_reported_and_the_rest_load(tmp_path, image):
 def test_a_set_that_would_be_misread_is_refused(tmp_path, image, old, new, message):
     override, path = DensityOverride("mass", 0.625), tmp_path / "structures.dcm"
     listed = (contoured([circle(5, 0)], name="a", density_override=override), sphere(3))
-    write_structures(StructureSet(listed), path, image=image, overwrite=False)
+    write_structures(StructureSet(listed), path, image=image)
     path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(InputError, match=message):
         read_structures(path)
@@ -140,7 +140,7 @@ def test_a_set_that_would_be_misread_is_refused(tmp_path, image, old, new, messa
 def test_masks_are_named_after_their_files_and_labels(tmp_path):
     labels = sampled(lambda x, y, z: (x > 0).astype(np.uint8) + (x > 20), GRID)
     for name, array in {"PTV.nii.gz": labels.array > 1, "organs.mha": labels.array}.items():
-        write_image(labels.with_array(array), tmp_path / name, overwrite=False)
+        write_image(labels.with_array(array), tmp_path / name)
     found = read_structures(tmp_path)
     volumes = {s.name: volume_mm3(rasterise(s, GRID)) for s in found.structures}
     assert volumes == pytest.approx({"PTV": 6000, "organs_1": 12000, "organs_2": 6000})

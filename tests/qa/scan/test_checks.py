@@ -1,7 +1,9 @@
 """The checks on phantoms, whose true CT stands in for a model's result."""
 
 import functools
+import re
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +20,7 @@ from synthct.imaging.body import body_mask
 from synthct.imaging.morphology import dilate
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.qa.scan import artefacts
+from synthct.qa.scan.artefacts import void_width
 from synthct.qa.scan.checks import prediction_checks
 from synthct.qa.scan.coverage import side_cut, truncation_check
 from synthct.qa.scan.headers import header_checks
@@ -292,45 +295,30 @@ def on_both_sides(status_at, limit):
     return status_at(0.995 * limit), status_at(1.005 * limit)
 
 
-# By how much a measure may lie below and above the training scans, and what is always fine.
-STATED_LIMITS = {
-    "body size": (1.6, 1.5, None),
-    "fat signal": (1.4, 1.6, None),
-    "contrast": (1.3, 1.4, None),
-    "texture": (1.6, 2.5, None),
-    "noise": (None, 2.5, 0.02),
-    "blur": (None, 1.7, None),
-    "ghosting": (None, 1.5, 0.1),
-    "motion": (None, 2, 0.04),
-    "shading": (None, 1.3, 1.5),
-    "signal void": (None, 1.3, 14),
-    "notch": (None, 1.3, 12),
-    "hot spot": (None, 1.3, 1.8),
-    "offset": (None, 2, 0.12),
-    "wrap-around": (None, 1.2, 0.7),
-    "metal": (None, 1.3, 14),
-    "saturation": (None, 2, 0.05),
-    "slice jump": (None, 1.5, 2.2),
-    "slice order": (None, 1.2, 0.93),
-    "bone": (None, 2, 0.2),
-    "fat": (None, 1.35, 0.8),
-    "gas": (None, 1.5, 20),
-    "soft-tissue contrast": (None, 1.25, 0.85),
-}
+def limits_in_the_manual():
+    """The factors below and above the training scans' range, and what is always fine."""
+    manual = (Path(__file__).parents[3] / "docs" / "verdicts.md").read_text(encoding="utf-8")
+    limits = {}
+    for names, cell in re.findall(r"^\| (`.*?) \|.*\| (.*\bx \d.*) \|$", manual, re.MULTILINE):
+        for name, own in zip(re.findall("`(.*?)`", names), cell.split(";"), strict=True):
+            found = [re.search(rf"{sign} ([\d.]*\d)(%?)", own) for sign in ("/", "x", "least")]
+            limits[name] = [m and float(m[1]) / (100 if m[2] else 1) for m in found]
+    del limits["spacing"]  # It comes from the header.
+    return limits
 
 
 def test_each_measure_turns_at_its_stated_limits():
-    rules = {}
+    rules, stated = {}, limits_in_the_manual()
     for kind in ("t1", "cbct"):
         view = View.of(source_of(scan_of(phantom(9), kind), kind))
         rules |= {name: rule for name, rule, _ in measure(view, view.image, view.body)}
-    assert rules.keys() == STATED_LIMITS.keys()
+    assert rules.keys() == stated.keys()
 
     def sides(name, limit, usual):
         ranges = {name: usual} if usual else {}
         return on_both_sides(lambda v: rules[name].judge(name, Finding(v), ranges).status, limit)
 
-    for name, (below, above, fine) in STATED_LIMITS.items():
+    for name, (below, above, fine) in stated.items():
         beyond = "fail" if name == "soft-tissue contrast" else "review"
         assert sides(name, 200 * above, (100, 200)) == ("pass", beyond), name
         assert sides(name, 100 / (below or 1e6), (100, 200)) == (
@@ -404,3 +392,10 @@ def test_a_sliver_of_a_scan_is_judged_as_far_as_it_can_be(kind, box):
     checks = examine(image, kind=kind, mask=phantom(9).body.crop(box))
     assert "not checked" in {checks[name].status for name in ("slice jump", "noise")}
     assert checks["completeness"].status == "review"
+
+
+def test_a_void_that_the_images_edge_cuts_is_found():
+    mr = changed(lambda array: array * ~ball(IN_MUSCLE_MM, 40))
+    column = round(mr.grid.indices(IN_MUSCLE_MM)[2])
+    source = source_of(Scan.of(mr.crop(np.s_[:, :, column - 2 :])), "t1")
+    assert void_width(View.of(source)).value > 20

@@ -65,7 +65,7 @@ def test_the_map_keeps_its_place_in_any_slab_size(monkeypatch, has_raw_error):
 
 def test_a_trained_model_covers_most_of_a_new_patient(tiny_model, tmp_path, cli):
     patient = tiny_phantom()
-    write_image(patient.t1, tmp_path / "mr.mha", overwrite=False)
+    write_image(patient.t1, tmp_path / "mr.mha")
     files = ("-o", tmp_path / "sct.mha", "--uncertainty", tmp_path / "doubt.nii.gz")
     assert cli("predict", tmp_path / "mr.mha", "--model", tiny_model, *files).status == 0
     sct, widths = (read_volume(path) for path in files[1::2])

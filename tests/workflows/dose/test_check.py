@@ -23,7 +23,8 @@ from synthct.io.images import read_scan, write_image
 from synthct.io.rt.dose import read_dose
 from synthct.io.rt.registration import write_registration
 from synthct.qa.dose.validity import copied_check, gas_check
-from synthct.recalculation.densities import matter_of, read_ct
+from synthct.recalculation.densities import density_image
+from synthct.workflows.inputs import read_ct
 
 QUICK = DoseSettings(voxel_mm=4, noise_percent=50, max_histories=20_000)
 QUICK_OPTIONS = ("--voxel-mm", 4, "--noise-percent", 50, "--max-histories", 20_000)
@@ -58,7 +59,10 @@ def with_bone(volume):
 def as_dicom(volume, folder):
     source = with_patient(Scan.of(volume), patient_id="P1", patient_position="HFS")
     write_ct_series(
-        volume, folder, source=source, provenance=Provenance("test", "pass"), overwrite=False
+        volume,
+        folder,
+        source=source,
+        provenance=Provenance("test", "pass"),
     )
     return read_scan(folder)
 
@@ -82,7 +86,7 @@ def test_a_slab_of_lung_stays_and_the_couch_goes():
     voxels = np.full((20, 60, 60), -1000.0)
     voxels[:, 8:44, 10:50], voxels[:, 20:32, 10:50], voxels[:, 54, 2:58] = 0, -700, 200
     ct = read_ct(Volume(voxels, Grid.from_axes(voxels.shape, spacing_mm=(3, 3, 3))), name="CT")
-    density = matter_of(ct, load_density_curve(), QUICK).density.array
+    density = density_image(ct, load_density_curve(), QUICK).density.array
     assert density[density > 0.01].sum() == pytest.approx(20 * 40 * (24 + 12 * 0.3), rel=0.01)
 
 
@@ -94,7 +98,7 @@ def test_an_external_completes_the_outline_of_its_own_ct_only():
     elsewhere = Volume(external.region.array, CT.grid.moved(np.eye(4), frame_uid="1.2.99"))
 
     def volume(scan, *structures):
-        return matter_of(scan, load_density_curve(), QUICK, structures).body.array.sum()
+        return density_image(scan, load_density_curve(), QUICK, structures).body.array.sum()
 
     assert volume(ct) == 26 * 20 * 26
     assert volume(ct, external) == 26**3
@@ -120,7 +124,7 @@ def test_a_thin_chest_wall_and_its_lung_get_their_dose(public_data):
 def test_an_arc_is_centred_on_its_structure_and_scaled_to_the_prescription():
     target = {"PTV": ball(CT, 12, (16, -8, 12))}
     result = check(CT, CT, arc="ptv", structures=target, prescription=60, machine="mr-linac-0.35t")
-    dose = result.images.reference
+    dose = result.doses[0].volume
     assert result.structures["PTV"].statistics["mean"].reference_gy == pytest.approx(60, rel=0.01)
     assert centroid_mm(dose.with_array(dose.array > 45)) == pytest.approx([16, -8, 12], abs=2)
     assert result.calculation.field_tesla == 0.35
@@ -199,7 +203,10 @@ def test_calculate_follows_a_known_reg_and_writes_an_rtdose(cli, tmp_path):
     planning = as_dicom(CT, tmp_path / "planning")
     today = as_dicom(water_box("2.25.5"), tmp_path / "today")
     write_registration(
-        np.linalg.inv(MOVE), tmp_path / "reg.dcm", fixed=planning, moving=today, overwrite=False
+        np.linalg.inv(MOVE),
+        tmp_path / "reg.dcm",
+        fixed=planning,
+        moving=today,
     )
     plan = saved(plan_dataset(planning.grid.frame_uid, isocentre_mm=(10, 0, -20)), tmp_path)
     command = ("dose", "calculate", tmp_path / "today", plan, "-o", tmp_path / "dose.dcm")
@@ -243,7 +250,6 @@ def test_a_cohort_finishes_past_a_bad_case(cli, tmp_path):
         write_image(
             volume.with_array(volume.array.astype(np.int16)),
             tmp_path / f"{name}.mha",
-            overwrite=False,
         )
     (tmp_path / "cases.csv").write_text(
         "name,ct,sct,structures\n"
@@ -274,7 +280,7 @@ def test_an_sct_that_failed_its_own_checks_is_never_passed():
 
 def test_overwrite_never_replaces_an_input(cli, tmp_path):
     plan, cases = saved(plan_dataset(), tmp_path), tmp_path / "cases.csv"
-    write_image(CT, tmp_path / "ct.mha", overwrite=False)
+    write_image(CT, tmp_path / "ct.mha")
     cases.write_text("reference,evaluated\na.mha,b.mha\n")
     for command in (
         ("calculate", tmp_path / "ct.mha", plan, "-o", plan),
@@ -284,10 +290,10 @@ def test_overwrite_never_replaces_an_input(cli, tmp_path):
 
 
 def test_a_case_list_gives_each_case_its_prescription_and_target(tmp_path):
-    write_image(CT, tmp_path / "ct.mha", overwrite=False)
+    write_image(CT, tmp_path / "ct.mha")
     (tmp_path / "masks").mkdir()
     for name, radius_mm in {"PTV": 16, "Boost": 8}.items():
-        write_image(ball(CT, radius_mm), tmp_path / "masks" / f"{name}.mha", overwrite=False)
+        write_image(ball(CT, radius_mm), tmp_path / "masks" / f"{name}.mha")
     goals = {"a": "36,25;Boost", "b": ";", "c": "-2;"}
     rows = [f"{name};ct.mha;ct.mha;masks;{end}" for name, end in goals.items()]
     table = tmp_path / "cases.csv"
@@ -306,11 +312,11 @@ def test_a_dose_image_says_that_the_beam_model_is_generic(tmp_path, name):
 
 
 def test_a_cohort_takes_its_scts_from_a_folder_and_keeps_a_result_if_all_fail(cli, tmp_path):
-    made = {"provenance": Provenance("test", "review"), "overwrite": False}
+    made = {"provenance": Provenance("test", "review")}
     write_image(with_bone(CT), tmp_path / "scts" / "one.mha", **made)
     write_image(CT, tmp_path / "scts" / "two.mha", **made)
-    write_image(CT, tmp_path / "ct.mha", overwrite=False)
-    write_image(PTV["PTV"], tmp_path / "PTV.mha", overwrite=False)
+    write_image(CT, tmp_path / "ct.mha")
+    write_image(PTV["PTV"], tmp_path / "PTV.mha")
     saved(plan_dataset(), tmp_path)
     cases, scts, out = tmp_path / "cases.csv", tmp_path / "scts", tmp_path / "out"
     cases.write_text("name,ct,plan,structures\none,ct.mha,plan.dcm,PTV.mha\ntwo,ct.mha,,PTV.mha")

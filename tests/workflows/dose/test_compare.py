@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from support.rt_shapes import bell_gy, centred_grid, sampled, sphere
 
 import synthct
@@ -29,11 +30,11 @@ def scaled(factor):
 
 @pytest.fixture
 def folder(tmp_path):
-    write_dose(Dose(DOSE), tmp_path / "ct.dcm", overwrite=False)
+    write_dose(Dose(DOSE), tmp_path / "ct.dcm")
     for name, factor in {"near": 1.005, "off": 0.985, "far": 1.03}.items():
-        write_dose(Dose(scaled(factor)), tmp_path / f"{name}.dcm", overwrite=False)
+        write_dose(Dose(scaled(factor)), tmp_path / f"{name}.dcm")
     for name, mask in MASKS.items():
-        write_image(mask, tmp_path / "masks" / f"{name}.nii.gz", overwrite=False)
+        write_image(mask, tmp_path / "masks" / f"{name}.nii.gz")
     return tmp_path
 
 
@@ -110,15 +111,17 @@ def test_a_cohort_can_be_a_folder_and_keeps_no_volumes(tmp_path):
         "Evaluated": DOSE,
         "structures/PTV": MASKS["PTV_60"],
     }.items():
-        write_image(volume, tmp_path / "one" / f"{name}.mha", overwrite=False)
+        write_image(volume, tmp_path / "one" / f"{name}.mha")
     found = synthct.dose.compare(tmp_path)
-    assert (found.verdict, found.within_tolerance, found.cases["one"].images) == ("pass", 1, None)
+    assert (found.verdict, found.within_tolerance, found.cases["one"].doses) == ("pass", 1, None)
 
 
 def test_without_structures_the_target_is_not_checked():
     found = synthct.dose.compare(DOSE, scaled(1.01))
     assert [check.status for check in found.checks] == ["not checked", "pass"]
-    assert np.nanmax(found.images.gamma_map().array) == pytest.approx(0.5, abs=0.01)
+    assert np.nanmax(found.analysis.map(found.tolerances.gamma.criterion).array) == pytest.approx(
+        0.5, abs=0.01
+    )
 
 
 def test_doses_on_different_grids_and_frames_meet_through_a_registration():
@@ -218,3 +221,10 @@ def test_a_cohort_says_what_stands_in_for_a_missing_prescription(tmp_path):
     _, given, missing = table.read_text(encoding="utf-8").splitlines()
     assert (",given," in given, ",the median reference dose" in missing) == (True, True)
     assert ">the median reference dose" in report.read_text(encoding="utf-8")
+
+
+def test_a_cohorts_doses_may_be_in_two_files_each(tmp_path):
+    (tmp_path / "one").mkdir()
+    for name in ("reference", "evaluated"):
+        sitk.WriteImage(synthct.to_simpleitk(DOSE), tmp_path / "one" / f"{name}.mhd")
+    assert synthct.dose.compare(tmp_path).cases["one"].gamma["1%/1mm"] == 100

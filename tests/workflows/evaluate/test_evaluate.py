@@ -30,7 +30,7 @@ def shifted(volume, x_mm, frame_uid=None):
 
 
 def save(volume, path):
-    write_image(volume, path, overwrite=False)
+    write_image(volume, path)
     return path
 
 

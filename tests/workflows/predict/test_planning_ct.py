@@ -20,7 +20,7 @@ from synthct.io.rt.registration import read_registration, write_registration
 from synthct.io.rt.structure_writer import write_structures
 from synthct.io.rt.structures import read_structures
 from synthct.sampling.rasterise import rasterise
-from synthct.workflows.sct_files import Destination
+from synthct.workflows.sct_files import write_masks
 
 PHANTOM = pelvis_phantom(spacing_mm=(6, 5, 5))
 TO_PLAN = rigid_matrix((30, -20, 300))
@@ -30,7 +30,7 @@ PLANNED = relocated(PHANTOM.ct, TO_PLAN, "2.25.9")
 def as_dicom(volume, folder, patient_id="A"):
     source = with_patient(Scan.of(volume), patient_id=patient_id, patient_position="HFS")
     provenance = Provenance(REGISTERED, "pass")
-    write_ct_series(volume, folder, source=source, provenance=provenance, overwrite=False)
+    write_ct_series(volume, folder, source=source, provenance=provenance)
     return read_scan(folder)
 
 
@@ -41,8 +41,8 @@ def patient(tmp_path_factory):
     drawn = StructureSet.of(
         {"Bladder": relocated(PHANTOM.structures["Bladder"], TO_PLAN, "2.25.9")}
     )
-    write_structures(drawn, folder / "rs.dcm", image=ct, overwrite=False)
-    write_registration(TO_PLAN, folder / "reg.dcm", fixed=ct, moving=cbct, overwrite=False)
+    write_structures(drawn, folder / "rs.dcm", image=ct)
+    write_registration(TO_PLAN, folder / "reg.dcm", fixed=ct, moving=cbct)
     return folder
 
 
@@ -104,8 +104,8 @@ def test_a_failed_registration_gives_no_image(tmp_path):
 
 def test_a_cohort_uses_each_cases_ct_and_outlives_a_bad_one(cli, tmp_path):
     for name, ct in (("good", PLANNED), ("thin", PLANNED.crop(np.s_[:2, :, :]))):
-        write_image(PHANTOM.t1, tmp_path / "cases" / name / "mr.mha", overwrite=False)
-        write_image(ct, tmp_path / "cases" / name / "ct.mha", overwrite=False)
+        write_image(PHANTOM.t1, tmp_path / "cases" / name / "mr.mha")
+        write_image(ct, tmp_path / "cases" / name / "ct.mha")
     done = cli(
         "predict", tmp_path / "cases", "--planning-ct", "own", "-o", tmp_path / "out", "--json"
     )
@@ -127,15 +127,13 @@ def test_structures_beside_an_image_file_are_masks(patient, tmp_path):
 
 def test_structures_whose_names_make_one_file_name_are_all_written(tmp_path):
     drawn = StructureSet.of(dict.fromkeys(("PTV 1/2", "PTV 1:2"), PHANTOM.body))
-    Destination(tmp_path / "sct.mha", is_dicom=False, overwrite=False).write(
-        PHANTOM.ct, scan=Scan.of(PHANTOM.ct), provenance=Provenance("a", "pass"), structures=drawn
-    )
+    write_masks(drawn, PHANTOM.ct.grid, tmp_path / "sct_structures")
     names = {path.name for path in (tmp_path / "sct_structures").iterdir()}
     assert names == {"PTV 1_2.nii.gz", "PTV 1_2 (2).nii.gz"}
 
 
 def test_no_output_replaces_the_structures_or_the_registration_given(cli, patient, tmp_path):
-    write_image(PHANTOM.body, tmp_path / "sct_structures" / "Body.nii.gz", overwrite=False)
+    write_image(PHANTOM.body, tmp_path / "sct_structures" / "Body.nii.gz")
     (tmp_path / "fields").mkdir()
     reg = shutil.copy(patient / "reg.dcm", tmp_path / "fields" / "rigid.dcm")
     command = ("predict", patient / "CBCT", "--planning-ct", patient / "CT", "--overwrite")
@@ -159,8 +157,8 @@ def test_metal_keeps_its_hu_in_every_format_and_is_named(cli, tmp_path, name):
 
 
 def test_origins_lie_on_the_scts_voxels_and_are_in_the_report(cli, tmp_path):
-    write_image(PHANTOM.t1, tmp_path / "mr.mha", overwrite=False)
-    write_image(PLANNED.crop(np.s_[8:, :, :]), tmp_path / "ct.mha", overwrite=False)
+    write_image(PHANTOM.t1, tmp_path / "mr.mha")
+    write_image(PLANNED.crop(np.s_[8:, :, :]), tmp_path / "ct.mha")
     inputs = tmp_path / "mr.mha", "--planning-ct", tmp_path / "ct.mha"
     cli("predict", *inputs, "-o", tmp_path / "sct.mha", "--origins", tmp_path / "origins.nii.gz")
     sct, origins = (read_volume(tmp_path / name) for name in ("sct.mha", "origins.nii.gz"))

@@ -15,6 +15,7 @@ from synthct.io.dicom.ct_series import COSINES, write_ct_series
 from synthct.io.dicom.patient import with_patient
 from synthct.io.images import read_volume, to_simpleitk
 from synthct.sampling.resample import resample
+from synthct.synthesis.preprocessing import fingerprint
 
 PHANTOM = tiny_phantom()
 
@@ -26,7 +27,7 @@ def expected(tiny_model):
 
 @pytest.fixture
 def mr(tmp_path):
-    write_image(PHANTOM.t1, tmp_path / "mr.mha", overwrite=False)
+    write_image(PHANTOM.t1, tmp_path / "mr.mha")
     return tmp_path / "mr.mha"
 
 
@@ -43,7 +44,8 @@ def test_every_position_and_format_gives_the_same_voxels_in_the_patient(
     axes = np.column_stack([np.cross(along_row, down_column), down_column, along_row])
     source, output = tmp_path / f"mr{suffix or '.mha'}", tmp_path / f"sct{suffix}"
     write_image(
-        resample(PHANTOM.t1, PHANTOM.t1.grid.reordered(axes), fill=0), source, overwrite=False
+        resample(PHANTOM.t1, PHANTOM.t1.grid.reordered(axes), fill=0),
+        source,
     )
     patient = () if suffix else ("--patient-id", "P1", "--patient-position", position)
     assert cli("predict", source, "--model", tiny_model, "-o", output, *patient).status == 0
@@ -108,7 +110,10 @@ def test_an_sct_is_refused_as_input(cli, tiny_model, tmp_path):
     source = with_patient(Scan.of(PHANTOM.ct), patient_id="P1", patient_position="HFS")
     provenance = Provenance("patch-flow", "pass")
     write_ct_series(
-        PHANTOM.ct, tmp_path / "in", source=source, provenance=provenance, overwrite=False
+        PHANTOM.ct,
+        tmp_path / "in",
+        source=source,
+        provenance=provenance,
     )
     assert (
         cli("predict", tmp_path / "in", "--model", tiny_model, "-o", tmp_path / "sct").status == 2
@@ -201,7 +206,7 @@ def test_a_bad_model_is_refused(cli, tiny_model, mr, tmp_path, spoil, expected_e
 def test_a_mask_must_share_the_grid_and_the_input_is_never_overwritten(
     cli, tiny_model, mr, tmp_path
 ):
-    write_image(PHANTOM.body.crop((slice(1, None),) * 3), tmp_path / "mask.mha", overwrite=False)
+    write_image(PHANTOM.body.crop((slice(1, None),) * 3), tmp_path / "mask.mha")
     command = ("predict", mr, "--model", tiny_model)
     assert (
         "not on the grid"
@@ -237,3 +242,22 @@ def test_a_label_that_dicom_cannot_hold_is_refused_in_plain_words(cli, tiny_mode
     (tmp_path / "site.toml").write_text('manufacturer = "Zürich"', encoding="utf-8")
     options = ("-o", tmp_path / "sct", "--equipment", tmp_path / "site.toml")
     assert "only ASCII" in cli("predict", mr, "--model", tiny_model, *options).err
+
+
+def test_a_training_scan_is_known_beside_a_channel_that_the_model_does_not_take(tiny_model):
+    (model,) = synthct.load_models(tiny_model)
+    scope = model.card.scope.changed(fingerprints=[fingerprint(Scan.of(PHANTOM.t1))])
+    model = replace(model, card=model.card.changed(channels=["water"], scope=scope))
+    channels = {"fat": PHANTOM.truefisp, "water": PHANTOM.t1}
+    assert synthct.predict(channels, model=model).provenance.trained_on
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_any_case_name_gives_a_file_name(tiny_model, mr, tmp_path, monkeypatch, encoding):
+    rows = [f"{name},{mr.name}" for name in ("漢" * 99, "Zoë")]
+    (tmp_path / "cases.csv").write_text("\n".join(["name,mr", *rows]), encoding="utf-8")
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: encoding)
+    result = synthct.predict(tmp_path / "cases.csv", tmp_path / "scts", model=tiny_model)
+    assert not result.failures
+    assert all(case.output.exists() for case in result.cases.values())
+    assert all(len(path.name.encode(encoding)) < 256 for path in (tmp_path / "scts").iterdir())

@@ -32,7 +32,7 @@ def write_cases(folder, count, **images):
     for seed in range(count):
         for name, attribute in images.items():
             image = getattr(tiny_phantom(seed), attribute)
-            write_image(image, folder / f"p{seed}" / f"{name}.mha", overwrite=False)
+            write_image(image, folder / f"p{seed}" / f"{name}.mha")
     return folder
 
 

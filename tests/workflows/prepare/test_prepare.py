@@ -142,7 +142,7 @@ def test_an_exported_list_carries_only_what_a_frame_uid_can_place(tmp_path):
         )
         dicom_maker.save(found, patient / modality)
     saved(plan_dataset(), patient)
-    write_image(phantom.body, patient / "structures" / "Body.mha", overwrite=False)
+    write_image(phantom.body, patient / "structures" / "Body.mha")
     changes = {"preparation.registration": "none"}
     synthct.prepare(patient.parent, tmp_path / "out", changes=changes, export=True, report=False)
     (case,) = synthct.io.cases.find_cases(tmp_path / "out" / "training.csv")

@@ -96,7 +96,7 @@ def test_the_gan_predicts_a_body_wider_than_its_grid_whole(tiny_prepared, tmp_pa
 def test_the_flow_learns_to_carry_noise_towards_the_ct(tiny_prepared, tmp_path):
     changes = {"training.refit": False}
     (model,) = trained(
-        tiny_prepared, tmp_path / "m", "volume-flow", steps=250, **changes | AS_PREPARED
+        tiny_prepared, tmp_path / "m", "volume-flow", steps=400, **changes | AS_PREPARED
     ).models
     noise_mae_hu = 1000 * np.sqrt(2 / np.pi)
     assert model.validation.mae < noise_mae_hu / 3

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import time
-import tracemalloc
 
 import pytest
 import torch
@@ -248,7 +247,7 @@ def test_channels_are_matched_by_name_and_regions_get_their_own_models(cli, tmp_
     for seed, region in enumerate(("AB", "TH")):
         phantom = tiny_phantom(seed)
         for name in ("t1", "truefisp", "ct"):
-            write_image(getattr(phantom, name), tmp_path / f"{name}{seed}.mha", overwrite=False)
+            write_image(getattr(phantom, name), tmp_path / f"{name}{seed}.mha")
         rows.append(f"p{seed},{region},truefisp{seed}.mha,t1{seed}.mha,ct{seed}.mha")
     cases, models = tmp_path / "cases.csv", tmp_path / "models"
     cases.write_text("\n".join(rows))
@@ -278,40 +277,50 @@ def test_channels_are_matched_by_name_and_regions_get_their_own_models(cli, tmp_
         synthct.predict(channels, model=models)
 
 
+PEAK_BYTES = """
+import sys, tracemalloc, synthct
+from support.tiny_models import TINY_CHANGES
+
+for prepared in sys.argv[1:]:
+    tracemalloc.start()
+    synthct.train(prepared, f"{prepared}-model", steps=3, changes=TINY_CHANGES)
+    print(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+"""
+
+
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_cohort(tiny_prepared, tmp_path):
-    def peak_bytes(count):
+def test_memory_does_not_grow_with_the_cohort(tiny_prepared, tmp_path, request):
+    def cohort_of(count):
         prepared = PreparedData(shutil.copytree(tiny_prepared, tmp_path / f"prepared{count}"))
         manifest, pairs = prepared.manifest(), prepared.folder / "pairs"
         first = manifest.cases[0].changed(split="training")
         copies = [first.changed(key=f"copy{n}", name=f"case{n}", patient=n) for n in range(count)]
         for case in copies:
             shutil.copy(pairs / f"{first.key}.npz", pairs / f"{case.key}.npz")
-        prepared.write_manifest(manifest.changed(cases=copies))
-        tracemalloc.start()
-        synthct.train(prepared.folder, tmp_path / f"model{count}", steps=3, changes=TINY_CHANGES)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
+        (prepared.folder / "prepared.json").write_text(
+            manifest.changed(cases=copies).model_dump_json()
+        )
+        return prepared.folder
 
-    peak_bytes(2)
-    few = peak_bytes(5)
-    # Depending on the tests before it, one run can show a step of 8 MB. Growth would show in both.
-    allowed = 55 * tiny_phantom().ct.array.size / 4
-    assert any(peak_bytes(count) - few < allowed for count in (60, 61))
+    # A fresh process owes nothing to earlier tests. Its first run loads the libraries.
+    command = [sys.executable, "-c", PEAK_BYTES, *map(cohort_of, (2, 5, 60))]
+    printed = subprocess.check_output(command, cwd=request.config.rootpath / "tests")
+    _, few, many = map(int, printed.split())
+    assert many - few < 55 * tiny_phantom().ct.array.size / 4
 
 
 RECORD_WEIGHTS = """
 import os, sys, torch
 from synthct.cli.app import run
-from synthct.workflows.train.fitting import Workshop
+from synthct.workflows.train.fitting import TrainingContext
 
-make = Workshop.make
+make = TrainingContext.train
 def recording(*arguments):
     fitted = make(*arguments)
     torch.save(fitted.method.network.state_dict(), f"rank{os.environ['RANK']}.pt")
     return fitted
-Workshop.make = recording
+TrainingContext.train = recording
 sys.exit(run(sys.argv[1:]))
 """
 

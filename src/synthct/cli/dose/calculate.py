@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from synthct.cli.output import Json, Output, Overwrite, progress_bars, show, show_lines
-from synthct.cli.reporting import USUAL_REPORT, Reporting
+import synthct
+from synthct.cli.options import REPORTING, Output, Reporting
+from synthct.cli.output import show, show_lines
 
 if TYPE_CHECKING:
     from synthct.dosimetry.calculation import DoseSettings
-    from synthct.workflows.dose.calculate import CalculatedDose, Calculation
+    from synthct.recalculation.calculation import Calculation
+    from synthct.workflows.dose.results import CalculatedDose
 
 Machine = Annotated[
     str | None,
@@ -62,9 +64,7 @@ def calculate(
     registration: Path | None = None,
     isocentre: Isocentre = None,
     engine: Engine | None = None,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Reporting = REPORTING,
 ) -> None:
     """Calculate a photon plan by Monte Carlo. The beam model is generic: not for treating.
 
@@ -75,25 +75,13 @@ def calculate(
         structures: An RTSTRUCT, for its density overrides.
         registration: A rigid REG, where the plan and the CT are in different frames.
     """
-    from synthct.workflows.dose import calculate as workflow
-
-    with progress_bars() as progress:
-        result = workflow.calculate(
-            ct,
-            plan,
-            output,
-            machine=machine,
-            density_curve=density_curve,
-            structures=structures,
-            registration=registration,
-            isocentre_mm=isocentre,
-            settings=dose_settings(engine),
-            report=reporting.choice,
-            anonymous=reporting.anonymous,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    show(result, _describe, json=json)
+    given = dict(locals())
+    given |= {
+        "isocentre_mm": given.pop("isocentre"),
+        "settings": dose_settings(given.pop("engine")),
+    }
+    result = common.run(synthct.dose.calculate, given)
+    show(result, _describe, json=common.json)
 
 
 def dose_settings(engine: Engine | None, **others: float | None) -> DoseSettings:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+import synthct
 from synthct.cli.dose.calculate import (
     Curve,
     Engine,
@@ -26,13 +27,17 @@ from synthct.cli.dose.compare import (
     show_cohort,
     show_comparison,
 )
-from synthct.cli.output import Json, Overwrite, progress_bars, show, show_failures, show_lines
-from synthct.cli.reporting import USUAL_REPORT, Reporting
-from synthct.core.errors import CheckError, InputError
+from synthct.cli.options import REPORTING, OptionalOutput, Reporting
+from synthct.cli.output import (
+    exit_status,
+    show,
+    show_failures,
+    show_lines,
+)
+from synthct.core.errors import InputError
 
 if TYPE_CHECKING:
-    from synthct.workflows.dose.check_case import DoseCheck
-    from synthct.workflows.dose.cohort import DoseCohortComparison
+    from synthct.workflows.dose.results import DoseCheck, DoseCohortComparison
 
 
 def check(
@@ -51,10 +56,8 @@ def check(
     local: Local = False,
     engine: Engine | None = None,
     difference_noise_percent: Annotated[float | None, Parameter(group="Monte Carlo")] = None,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    output: OptionalOutput = None,
+    common: Reporting = REPORTING,
 ) -> int:
     """Show what a synthetic CT does to a plan. The beam model is generic: not for treating.
 
@@ -68,39 +71,20 @@ def check(
         difference_noise_percent: Run until the smoothed difference is this quiet. Default 0.3.
         output: A folder for the result, its tables and both doses.
     """
-    from synthct.workflows.batch import batch_exit_status
-    from synthct.workflows.dose import check as workflow
-    from synthct.workflows.dose.check_case import DoseCheck
 
-    with progress_bars() as progress:
-        result = workflow.check(
-            *_roles(inputs, has_plan=arc is None),
-            structures=structures,
-            arc=arc,
-            machine=machine,
-            density_curve=density_curve,
-            registration=registration,
-            isocentre_mm=isocentre,
-            bulk=bulk,
-            prescription=prescription,
-            target=target,
-            aliases=parse_aliases(alias),
-            tolerances=tolerances,
-            local=local,
-            settings=dose_settings(engine, difference_noise_percent=difference_noise_percent),
-            output=output,
-            report=reporting.choice,
-            anonymous=reporting.anonymous,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    status = CheckError.exit_status if result.verdict == "fail" else 0
-    if isinstance(result, DoseCheck):
-        show(result, _describe, json=json)
-        return status
-    show(result, _describe_cohort, json=json)
+    given = dict(locals())
+    images = _roles(given.pop("inputs"), has_plan=arc is None)
+    given |= dict(zip(("ct", "sct", "plan"), images, strict=True))
+    given |= {"isocentre_mm": given.pop("isocentre"), "aliases": parse_aliases(given.pop("alias"))}
+    noise_percent = given.pop("difference_noise_percent")
+    given["settings"] = dose_settings(given.pop("engine"), difference_noise_percent=noise_percent)
+    result = common.run(synthct.dose.check, given)
+    if isinstance(result, synthct.dose.DoseCheck):
+        show(result, _describe, json=common.json)
+        return exit_status([], [result.verdict])
+    show(result, _describe_cohort, json=common.json)
     show_failures(result.failures)
-    return max(status, batch_exit_status(result.failures))
+    return exit_status(result.failures, [result.verdict])
 
 
 def _roles(inputs: Sequence[Path], *, has_plan: bool) -> tuple[Path | None, ...]:

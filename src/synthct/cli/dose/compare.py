@@ -8,21 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+import synthct
+from synthct.cli.options import REPORTING, Reporting
 from synthct.cli.output import (
-    Json,
-    Overwrite,
-    progress_bars,
+    exit_status,
     show,
     show_failures,
     show_lines,
     show_table,
 )
-from synthct.cli.reporting import USUAL_REPORT, Reporting
-from synthct.core.errors import CheckError, InputError
+from synthct.core.errors import InputError
 
 if TYPE_CHECKING:
     from synthct.qa.dose.comparison import DoseComparison
-    from synthct.workflows.dose.cohort import DoseCohortComparison
+    from synthct.workflows.dose.results import DoseCohortComparison
 
 Prescription = Annotated[float | None, Parameter(help="The prescribed dose in Gy.")]
 Target = Annotated[str | None, Parameter(help="The structure to judge. By default every PTV.")]
@@ -48,9 +47,7 @@ def compare(
     registration: Path | None = None,
     csv: Path | None = None,
     curves: Path | None = None,
-    reporting: Reporting = USUAL_REPORT,
-    overwrite: Overwrite = False,
-    json: Json = False,
+    common: Reporting = REPORTING,
 ) -> int:
     """Compare two doses from any planning system: DVH differences, gamma and a verdict.
 
@@ -62,35 +59,16 @@ def compare(
         csv: Write a row per structure to this file.
         curves: Write the DVH curves to this CSV file.
     """
-    from synthct.workflows.batch import batch_exit_status
-    from synthct.workflows.dose import compare as workflow
-    from synthct.workflows.dose.cohort import DoseCohortComparison
 
-    with progress_bars() as progress:
-        result = workflow.compare(
-            reference,
-            evaluated,
-            structures=structures,
-            prescription=prescription,
-            target=target,
-            aliases=parse_aliases(alias),
-            tolerances=tolerances,
-            local=local,
-            registration=registration,
-            csv=csv,
-            curves=curves,
-            report=reporting.choice,
-            anonymous=reporting.anonymous,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    status = CheckError.exit_status if result.verdict == "fail" else 0
-    if not isinstance(result, DoseCohortComparison):
-        show(result, show_comparison, json=json)
-        return status
-    show(result, show_cohort, json=json)
+    given = dict(locals())
+    given["aliases"] = parse_aliases(given.pop("alias"))
+    result = common.run(synthct.dose.compare, given)
+    if not isinstance(result, synthct.dose.DoseCohortComparison):
+        show(result, show_comparison, json=common.json)
+        return exit_status([], [result.verdict])
+    show(result, show_cohort, json=common.json)
     show_failures(result.failures)
-    return max(status, batch_exit_status(result.failures))
+    return exit_status(result.failures, [result.verdict])
 
 
 def parse_aliases(options: Sequence[str] | None) -> dict[str, list[str]]:

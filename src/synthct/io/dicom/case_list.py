@@ -1,4 +1,4 @@
-"""Write the pairings of an export as a case list that `find_cases` reads."""
+"""The pairings of an export, as a case list that `find_cases` reads."""
 
 import hashlib
 import os
@@ -6,35 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from synthct.core.errors import InputError
 from synthct.io.dicom.acquisition import read_date
 from synthct.io.dicom.pairing import Pairing
 from synthct.io.dicom.stacks import Stack
 from synthct.io.file_lists import LIST_SUFFIX, file_list_text, relative_text
-from synthct.io.tables import write_csv
-from synthct.storage.safe_write import (
-    output_folder,
-    require_free_file,
-    require_free_folder,
-    together,
-)
 
 _RT_COLUMNS = ("registration", "structures", "plan", "dose")
-_LIST_NAMES = (f"*{LIST_SUFFIX}",)
 
 
-def require_free_case_list(path: Path, *, overwrite: bool) -> None:
-    """Refuse a place that `write_case_list` cannot write. Call it before long work."""
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"{path} is not the name of a CSV file. End it with .csv.")
-    require_free_file(path, overwrite=overwrite)
-    require_free_folder(_lists_folder(path), overwrite=overwrite, ours=_LIST_NAMES)
-
-
-def write_case_list(
-    pairings: Sequence[Pairing], path: Path, *, stacks: Sequence[Stack], overwrite: bool
-) -> list[dict[str, str]]:
-    """Write one row for each pairing, and return the rows.
+def case_list(
+    pairings: Sequence[Pairing], path: Path, *, stacks: Sequence[Stack]
+) -> tuple[list[dict[str, str]], dict[Path, str]]:
+    """Return a row for each pairing of a CSV at `path`, and the text of each file list it names.
 
     A series that shares its folder with others among `stacks` gets a list of its files, in a
     folder beside the CSV. The export itself is never changed.
@@ -54,17 +37,13 @@ def write_case_list(
         | _descriptions("ct", pairing.ct)
         for count, (pairing, images) in enumerate(zip(pairings, cells, strict=True), 1)
     ]
-    with together():
-        write_csv(path, rows, overwrite=overwrite)
-        if places.lists:
-            with output_folder(places.folder, overwrite=overwrite, ours=_LIST_NAMES) as partial:
-                for stack, name in places.lists.items():
-                    content = file_list_text(stack.paths, folder=places.folder)
-                    (partial / name).write_text(content, encoding="utf-8")
-    return rows
+    return rows, {
+        places.folder / name: file_list_text(stack.paths, folder=places.folder)
+        for stack, name in places.lists.items()
+    }
 
 
-def _lists_folder(table: Path) -> Path:
+def file_lists_folder(table: Path) -> Path:
     return table.with_name(f"{table.stem}_series")
 
 
@@ -72,7 +51,7 @@ class _Places:
     """Gives each stack a path that leads to it alone."""
 
     def __init__(self, stacks: Sequence[Stack], table: Path) -> None:
-        self.start, self.folder = table.parent, _lists_folder(table)
+        self.start, self.folder = table.parent, file_lists_folder(table)
         self.lists: dict[Stack, str] = {}
         self.stacks_under = Counter(
             folder

@@ -1,18 +1,14 @@
 """Write a synthetic CT as a DICOM CT series."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom import uid
-from pydicom.charset import convert_encodings
-from pydicom.dataelem import DataElement, RawDataElement
-from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_data_element, write_file_meta_info, write_sequence_item
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_dataset
 from pydicom.tag import Tag
 
 from synthct.core.errors import CheckError, InputError
@@ -22,15 +18,15 @@ from synthct.core.limits import require_size_within_limits
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Identity, Scan
 from synthct.core.volume import Array, Volume
-from synthct.io.dicom.ct_header import code, ct_header, decimal
+from synthct.io.dicom.ct_header import ct_header
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.frames import Frame
 from synthct.io.dicom.geometry import depths_mm, directions
-from synthct.io.dicom.identity import new_uid, put, source_of
+from synthct.io.dicom.header import code, decimal, item, save
+from synthct.io.dicom.identity import new_uid, source_of
 from synthct.sampling.resample import resample
-from synthct.storage.safe_write import output_folder, require_free_folder
+from synthct.storage.paths import require_work_folder
 
-SLICE_NAMES = ("sCT_*.dcm",)
 # The direction along a row, then down a column, of an axial image in each patient position.
 COSINES = {
     "HFS": ((1, 0, 0), (0, 1, 0)),
@@ -42,13 +38,8 @@ COSINES = {
     "FFDL": ((0, 1, 0), (1, 0, 0)),
     "FFDR": ((0, -1, 0), (-1, 0, 0)),
 }
-_DEFAULT_EQUIPMENT = Equipment()
-_IMPLEMENTATION_UID = uid.UID("2.25.164312870155390384207615023418820957731")
-
-
-def require_free_series_folder(folder: Path, *, overwrite: bool) -> None:
-    """Refuse a folder that `write_ct_series` cannot write. Call it before long work."""
-    require_free_folder(folder, overwrite=overwrite, ours=SLICE_NAMES)
+_THINNEST_REFORMATTED_MM = 1.0
+_CITED = Tag("SourceImageSequence")
 
 
 def require_dicom_facts(source: Scan) -> tuple[Identity, str]:
@@ -73,8 +64,7 @@ def write_ct_series(
     *,
     source: Scan,
     provenance: Provenance,
-    equipment: Equipment = _DEFAULT_EQUIPMENT,
-    overwrite: bool,
+    equipment: Equipment | None = None,
 ) -> str:
     """Write one file per slice into a folder of its own; return the new series' UID.
 
@@ -86,23 +76,13 @@ def write_ct_series(
         provenance: Goes into the header. A verdict other than `pass` heads the description.
         equipment: The site's labels.
     """
-    with output_folder(folder, overwrite=overwrite, ours=SLICE_NAMES) as partial:
-        files = _ct_files(volume, source, provenance, equipment)
-        for number, content in enumerate(files, 1):
-            (partial / f"sCT_{number:04d}.dcm").write_bytes(content)
-    return str(pydicom.dcmread(io.BytesIO(content)).SeriesInstanceUID)
-
-
-def _ct_files(
-    volume: Volume, source: Scan, provenance: Provenance, equipment: Equipment
-) -> Iterator[bytes]:
-    """Yield each file's content, from foot to head. What slices share is encoded only once."""
-    identity, position = require_dicom_facts(source)
+    (identity, position), equipment = require_dicom_facts(source), equipment or Equipment()
+    require_work_folder(folder, names=())
     if not all(np.isfinite(plane).all() for plane in volume.array):
         raise CheckError(
             "The synthetic CT has voxels that are NaN or infinite; it was not written."
         )
-    axial, resampled = _axial(volume, position, name=f"The axial sCT of {source.name}")
+    axial, resampled = _axial(volume, position, equipment, name=f"The axial sCT of {source.name}")
     grid = replace(axial.grid, frame_uid=volume.grid.frame_uid or source.grid.frame_uid)
     header = ct_header(
         grid,
@@ -112,34 +92,55 @@ def _ct_files(
         equipment=equipment,
         resampled=resampled,
     )
-    encoder = _Encoder(equipment.implicit_vr, convert_encodings(header.get("SpecificCharacterSet")))
-    shared = encoder.elements(header)
-    references = _SourceImages(source_of(identity).frames, encoder)
+    references = _SourceImages(source_of(identity).frames, implicit=equipment.implicit_vr)
     moved = grid.frame_uid != source.grid.frame_uid
-    for k, plane in enumerate(axial.array):
-        plane_grid = grid.crop((slice(k, k + 1), slice(None), slice(None)))
-        own = _slice_attributes(plane, plane_grid, number=k + 1)
-        cited = references.sequence(near=None if moved else plane_grid)
-        elements = shared | encoder.elements([*own, *cited])
-        start = encoder.file_start(own.SOPInstanceUID)
-        yield b"".join([start, *(elements[tag] for tag in sorted(elements))])
+    shared = _encoded(header, implicit=equipment.implicit_vr)
+    for k, hu in enumerate(axial.array):
+        plane = grid.crop(np.s_[k : k + 1, :, :])
+        shared.update(_slice_attributes(hu, plane, number=k + 1))
+        if references.frames:
+            shared[_CITED] = references.sequence(near=None if moved else plane)
+        save(shared, folder / f"sCT_{k + 1:04d}.dcm", implicit_vr=equipment.implicit_vr)
+    return str(header.SeriesInstanceUID)
 
 
-def _axial(volume: Volume, position: str, *, name: str) -> tuple[Volume, bool]:
-    """Return the volume on a true axial grid with square pixels, and whether it was resampled."""
+def _encoded(dataset: Dataset, *, implicit: bool) -> Dataset:
+    """Return a copy that holds bytes, which pydicom writes again without encoding them."""
+    buffer = io.BytesIO()
+    pydicom.dcmwrite(buffer, dataset, implicit_vr=implicit, little_endian=True)
+    buffer.seek(0)
+    return read_dataset(buffer, implicit, True)
+
+
+def _axial(
+    volume: Volume, position: str, equipment: Equipment, *, name: str
+) -> tuple[Volume, bool]:
+    """Return the volume on a true axial grid with square pixels, and whether it was resampled.
+
+    A scan that was not made in axial slices gets the shape that planning systems expect of a CT.
+    """
     along_row, down_column = COSINES[position]
     axes = np.column_stack([(0, 0, 1), down_column, along_row])
     own = volume.grid.reordered(axes)
-    spacing_mm = (own.spacing_mm[0], *[own.spacing_mm[1:].min()] * 2)
+    step_mm, pixel_mm = own.spacing_mm[0], own.spacing_mm[1:].min()
+    is_reformatted = np.abs(volume.grid.directions[:, 0]).argmax() != 2
+    usual_mm = max(step_mm, _THINNEST_REFORMATTED_MM) if is_reformatted else step_mm
+    spacing_mm = (equipment.slice_spacing_mm or usual_mm, pixel_mm, pixel_mm)
     grid = Grid.from_axes(
         own.shape, spacing_mm=spacing_mm, origin_mm=own.origin_mm, directions=axes
     )
-    if grid.matches(own):
-        reordered = resample(volume, own, fill=AIR_HU, interpolation="nearest")
-        return Volume(reordered.array, grid), False
-    grid = own.enclosing(spacing_mm, directions=axes)
-    require_size_within_limits(grid.shape, name=name)
-    return resample(volume, grid, fill=AIR_HU), True
+    if resampled := not grid.matches(own):
+        grid = own.enclosing(spacing_mm, directions=axes)
+        require_size_within_limits(grid.shape, name=name)
+        hu = resample(volume, grid, fill=AIR_HU, average=spacing_mm[0] > 1.01 * step_mm).array
+    else:
+        hu = resample(volume, own, fill=AIR_HU, interpolation="nearest").array
+    if is_reformatted if equipment.square_matrix is None else equipment.square_matrix:
+        extra = np.array([0, *(max(grid.shape[1:]) - np.array(grid.shape[1:]))])
+        hu = np.pad(hu, np.stack([extra // 2, extra - extra // 2], 1), constant_values=AIR_HU)
+        origin_mm = grid.points_mm(-(extra // 2))
+        grid = Grid.from_axes(hu.shape, spacing_mm=spacing_mm, origin_mm=origin_mm, directions=axes)
+    return Volume(hu, grid), resampled
 
 
 def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:
@@ -153,67 +154,31 @@ def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:
     return own
 
 
-@dataclass(frozen=True)
-class _Encoder:
-    """pydicom's writers, for one transfer syntax and character set."""
-
-    implicit: bool
-    encodings: list[str]
-
-    def elements(self, elements: Iterable[DataElement | RawDataElement]) -> dict[int, bytes]:
-        return {int(element.tag): self.encode(write_data_element, element) for element in elements}
-
-    def encode(self, write: Callable[..., None], content: object) -> bytes:
-        buffer = DicomBytesIO()
-        buffer.is_little_endian, buffer.is_implicit_VR = True, self.implicit
-        write(buffer, content, self.encodings)
-        return buffer.getvalue()
-
-    def file_start(self, sop_uid: str) -> bytes:
-        """Return the preamble and the file meta."""
-        meta = FileMetaDataset()
-        meta.MediaStorageSOPClassUID = uid.CTImageStorage
-        meta.MediaStorageSOPInstanceUID = uid.UID(sop_uid)
-        meta.TransferSyntaxUID = (
-            uid.ImplicitVRLittleEndian if self.implicit else uid.ExplicitVRLittleEndian
-        )
-        meta.ImplementationClassUID = _IMPLEMENTATION_UID
-        meta.ImplementationVersionName = "SYNTHCT"
-        buffer = DicomBytesIO()
-        write_file_meta_info(buffer, meta)
-        return bytes(128) + b"DICM" + buffer.getvalue()
-
-
 class _SourceImages:
     """The items of SourceImageSequence, encoded once: a sagittal source is in every slice."""
 
-    def __init__(self, frames: tuple[Frame, ...], encoder: _Encoder) -> None:
+    def __init__(self, frames: tuple[Frame, ...], *, implicit: bool) -> None:
         self.frames = [frame for frame in frames if frame.file.sop_uid]
-        self.implicit = encoder.implicit
-        self.items = [encoder.encode(write_sequence_item, _reference(f)) for f in self.frames]
+        self.implicit = implicit
+        cited = (item(SourceImageSequence=[_reference(frame)]) for frame in self.frames)
+        self.items = [_encoded(own, implicit=implicit).get_item(_CITED).value for own in cited]
         if self.frames:
             self.normal, self.depths_mm = directions(self.frames[0])[:, 0], depths_mm(self.frames)
 
-    def sequence(self, *, near: Grid | None) -> list[RawDataElement]:
+    def sequence(self, *, near: Grid | None) -> RawDataElement:
         """Cite the frames that a slice passes through or next to; with None, all."""
-        if not self.frames:
-            return []
         away_mm = np.zeros(len(self.frames))
         if near:
             reach = near.corners_mm() @ self.normal
             away_mm = np.abs(self.depths_mm - np.clip(self.depths_mm, reach.min(), reach.max()))
         content = b"".join(self.items[k] for k in np.flatnonzero(away_mm == away_mm.min()))
-        tag = Tag("SourceImageSequence")
-        return [RawDataElement(tag, "SQ", len(content), content, 0, self.implicit, True)]
+        return RawDataElement(_CITED, "SQ", len(content), content, 0, self.implicit, True)
 
 
 def _reference(frame: Frame) -> Dataset:
-    item = Dataset()
-    put(item, "ReferencedSOPClassUID", frame.file.sop_class_uid)
-    put(item, "ReferencedSOPInstanceUID", frame.file.sop_uid)
-    if frame.file.frame_count > 1:
-        item.ReferencedFrameNumber = frame.index + 1
-    item.PurposeOfReferenceCodeSequence = [
-        code("121322", "Source image for image processing operation")
-    ]
-    return item
+    file, purpose = frame.file, code("121322", "Source image for image processing operation")
+    cited = item(ReferencedSOPClassUID=file.sop_class_uid, ReferencedSOPInstanceUID=file.sop_uid)
+    if file.frame_count > 1:
+        cited.ReferencedFrameNumber = frame.index + 1
+    cited.PurposeOfReferenceCodeSequence = [purpose]
+    return cited

@@ -27,6 +27,8 @@ class Equipment(Settings):
         kvp: Overrides the tube voltage of the model's training CTs.
         synthetic_data_attribute: Whether to write (0008,001C), which old receivers do not know.
         implicit_vr: Write implicit rather than explicit VR little endian.
+        slice_spacing_mm: By default the scan's own, but at least 1 mm if it is not axial.
+        square_matrix: Pad slices with air to make them square. By default, if it is not axial.
     """
 
     manufacturer: _Name = "synthct"
@@ -36,3 +38,5 @@ class Equipment(Settings):
     kvp: Annotated[float, Field(gt=0)] | None = None
     synthetic_data_attribute: bool = True
     implicit_vr: bool = False
+    slice_spacing_mm: Annotated[float, Field(ge=0.1, le=10)] | None = None
+    square_matrix: bool | None = None

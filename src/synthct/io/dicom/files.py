@@ -17,9 +17,6 @@ from pydicom.tag import BaseTag, Tag
 
 from synthct.core.errors import InputError
 
-# pydicom warns of every over-long or oddly spelt value, which real exports are full of.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
-
 UNDEFINED_LENGTH = 0xFFFFFFFF
 _DEFERRED_BYTES = 4096
 _SNIFFED_BYTES = 1024
@@ -96,7 +93,8 @@ def series_uid_despite_damage(path: Path) -> str:
 def refusing_damage(path: Path) -> Iterator[None]:
     """Turn whatever pydicom raises on a malformed file into an error that names the file."""
     try:
-        yield
+        with _quietly():
+            yield
     except (InputError, MemoryError):
         raise
     except Exception as error:
@@ -109,7 +107,8 @@ def refusing_damage(path: Path) -> Iterator[None]:
 def value(dataset: Dataset, keyword: str) -> Any:
     """Return an attribute's value, or None if it is absent or malformed."""
     try:
-        return dataset[_tag(keyword)].value
+        with _quietly():
+            return dataset[_tag(keyword)].value
     except Exception:  # pydicom parses on first use, and raises errors of many kinds.
         return None
 
@@ -166,6 +165,11 @@ def raw_bytes(dataset: Dataset, keyword: str) -> bytes | None:
     if element is None:
         return b""
     return element.value if isinstance(element, RawDataElement) else None
+
+
+def _quietly() -> contextlib.AbstractContextManager[None]:
+    """pydicom warns of every over-long or oddly spelt value, which real exports are full of."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
 def _not_dicom(path: Path) -> NotDicomError:

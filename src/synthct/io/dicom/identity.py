@@ -27,7 +27,7 @@ _OPTIONAL = (
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceHeader:
     """What `Identity.attributes` holds: one header of a series, and where its frames are."""
 
     header: Dataset
@@ -43,13 +43,13 @@ def read_identity(header: Dataset, frames: tuple[Frame, ...] = ()) -> Identity:
         birth_date=text(shown, "PatientBirthDate"),
         study_uid=text(shown, "StudyInstanceUID") or new_uid(),
         series_uid=text(shown, "SeriesInstanceUID"),
-        attributes=Source(header, frames),
+        attributes=SourceHeader(header, frames),
     )
 
 
-def source_of(identity: Identity) -> Source:
+def source_of(identity: Identity) -> SourceHeader:
     """Return the header behind an identity; one that a user typed gets a header of its own."""
-    if isinstance(identity.attributes, Source):
+    if isinstance(identity.attributes, SourceHeader):
         return identity.attributes
     header = Dataset()
     put(header, "PatientName", identity.patient_name)
@@ -57,7 +57,7 @@ def source_of(identity: Identity) -> Source:
     put(header, "PatientBirthDate", identity.birth_date)
     if not (identity.patient_name + identity.patient_id).isascii():
         header.SpecificCharacterSet = "ISO_IR 192"
-    return Source(header)
+    return SourceHeader(header)
 
 
 def copy_identity(identity: Identity, target: Dataset) -> None:

@@ -7,7 +7,7 @@ from synthct.core.frames import place_in_frame
 from synthct.core.scan import Identity, Scan
 from synthct.core.volume import Volume
 from synthct.io.dicom.ct_series import require_dicom_facts
-from synthct.io.dicom.identity import Source, new_uid, source_of
+from synthct.io.dicom.identity import SourceHeader, new_uid, source_of
 
 _MOST_BYTES = 64
 
@@ -63,7 +63,7 @@ def _like(scan: Scan, reference: Scan) -> Scan:
         ),
         # The reference's slices were not used, so they are not cited as sources.
         identity=replace(
-            reference.identity, attributes=Source(source_of(reference.identity).header)
+            reference.identity, attributes=SourceHeader(source_of(reference.identity).header)
         ),
     )
 

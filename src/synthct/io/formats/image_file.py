@@ -15,8 +15,6 @@ from synthct.core.provenance import Provenance
 from synthct.core.scan import SOLE_CHANNEL, Acquisition, Scan
 from synthct.core.volume import Volume
 from synthct.io.formats.voxels import Header, read_voxels
-from synthct.storage.paths import PathLike
-from synthct.storage.safe_write import output_file, require_free_file
 
 _MODULES = {
     ".nii.gz": "nifti",
@@ -60,37 +58,29 @@ def read_image_file(path: Path) -> Scan:
     )
 
 
-def require_free_image_file(path: Path, *, overwrite: bool) -> None:
-    """Refuse a name that `write_image` cannot write. Call it before long work."""
+def require_written_format(path: Path) -> None:
+    """Refuse a name whose suffix is not that of a format that can be written."""
     if image_suffix(path) not in WRITTEN_SUFFIXES:
         raise InputError(
             f"{path} does not name a format that synthct writes. "
             f"End the name with one of {', '.join(WRITTEN_SUFFIXES)}."
         )
-    require_free_file(path, overwrite=overwrite)
 
 
-def write_image(
-    volume: Volume,
-    path: PathLike,
-    *,
-    overwrite: bool = False,
-    provenance: Provenance | None = None,
-    comment: str = "",
+def write_image_file(
+    volume: Volume, path: Path, *, provenance: Provenance | None = None, comment: str = ""
 ) -> None:
     """Write NIfTI, MHA or NRRD, keeping the voxels' type. A mask is written as 0 and 1.
 
     A `provenance` marks the file as a synthetic CT. A `comment` is one line of up to 80 ASCII
     characters for the header of any other.
     """
-    path = Path(path)
-    require_free_image_file(path, overwrite=overwrite)
     if volume.array.dtype == np.bool_:
         volume = volume.with_array(volume.array.view(np.uint8))
     elif volume.array.dtype == np.float16:
         volume = volume.with_array(volume.array.astype(np.float32))
-    with output_file(path, overwrite=overwrite) as partial:
-        _format(path).write(volume, partial, provenance, comment)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _format(path).write(volume, path, provenance, comment)
 
 
 def squared_grid(shape: tuple[int, ...], affine: Floats) -> tuple[Grid, tuple[str, ...]]:

@@ -5,14 +5,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from synthct.core.dose import Dose
-from synthct.io.images import (
-    ImageSource,
-    has_image_suffix,
-    read_scan,
-    require_free_image_file,
-    write_image,
-)
-from synthct.storage.safe_write import require_free_file
+from synthct.io.formats.image_file import write_image_file
+from synthct.io.images import ImageSource, has_image_suffix, read_scan
 
 DoseSource: TypeAlias = Dose | ImageSource
 
@@ -32,21 +26,15 @@ def read_dose(source: DoseSource) -> Dose:
     return read_rtdose(Path(source))
 
 
-def require_free_dose_file(path: Path, *, overwrite: bool) -> None:
-    """Refuse a name that `write_dose` cannot write. Call it before long work."""
-    check = require_free_image_file if has_image_suffix(path) else require_free_file
-    check(path, overwrite=overwrite)
-
-
-def write_dose(dose: Dose, path: Path, *, overwrite: bool, comment: str = "") -> None:
+def write_dose(dose: Dose, path: Path, *, comment: str = "") -> None:
     """Write NIfTI, MHA or NRRD if the name says so, and RTDOSE otherwise.
 
     Args:
         comment: Up to 64 ASCII characters for the header.
     """
     if has_image_suffix(path):
-        write_image(dose.volume, path, overwrite=overwrite, comment=comment)
+        write_image_file(dose.volume, path, comment=comment)
     else:
         from synthct.io.rt.dose_dicom import write_rtdose
 
-        write_rtdose(dose, path, overwrite=overwrite, comment=comment)
+        write_rtdose(dose, path, comment=comment)

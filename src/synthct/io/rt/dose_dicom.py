@@ -13,13 +13,13 @@ from synthct.core.errors import CheckError, InputError
 from synthct.core.grid import Floats, Grid
 from synthct.core.limits import require_size_within_limits
 from synthct.core.volume import Array, Volume
-from synthct.io.dicom.ct_header import decimal
 from synthct.io.dicom.files import items, refusing_damage, required_numbers, text
 from synthct.io.dicom.frames import Frame, first_frame
 from synthct.io.dicom.geometry import TOLERANCE_MM, directions, require_possible_plane
+from synthct.io.dicom.header import decimal, item, new_object, save
 from synthct.io.dicom.identity import new_uid, read_identity
 from synthct.io.dicom.pixels import read_values
-from synthct.io.rt.objects import item, new_rt_object, open_rt_object, save_rt_object
+from synthct.io.rt.objects import open_rt_object
 from synthct.sampling.resample import resample
 
 _AXIAL_COSINES = (1, 0, 0, 0, 1, 0)
@@ -119,7 +119,7 @@ def _evenly_spaced(dose: Array, offsets_mm: Floats, path: Path) -> Array:
     return np.asarray(dose[below] * (1 - share) + dose[below + 1] * share)
 
 
-def write_rtdose(dose: Dose, path: Path, *, overwrite: bool, comment: str) -> None:
+def write_rtdose(dose: Dose, path: Path, *, comment: str) -> None:
     """Write 16-bit pixels, in the axis order nearest to that of a head-first axial image."""
     volume = resample(dose.volume, dose.volume.grid.reordered(), fill=None)
     grid = volume.grid
@@ -128,7 +128,7 @@ def write_rtdose(dose: Dose, path: Path, *, overwrite: bool, comment: str) -> No
     # Denoising can leave a trace below 0, which only the dose type ERROR may hold.
     values = np.maximum(volume.array, 0, dtype=np.float64)
     scaling = f"{(values.max() or 1) / _LARGEST_STORED:.9e}"
-    dataset = new_rt_object(uid.RTDoseStorage, dose.identity, grid.frame_uid)
+    dataset = new_object(uid.RTDoseStorage, "RTDOSE", dose.identity, frame_uid=grid.frame_uid)
     # The standard requires a plan, so a dose that has none refers to one that was never stored.
     plan = item(
         ReferencedSOPClassUID=uid.RTPlanStorage, ReferencedSOPInstanceUID=dose.plan_uid or new_uid()
@@ -162,4 +162,4 @@ def write_rtdose(dose: Dose, path: Path, *, overwrite: bool, comment: str) -> No
         dataset.NumberOfFrames = grid.shape[0]
         dataset.FrameIncrementPointer = Tag("GridFrameOffsetVector")
         dataset.GridFrameOffsetVector = [decimal(k * step_mm) for k in range(grid.shape[0])]
-    save_rt_object(dataset, path, overwrite=overwrite)
+    save(dataset, path)

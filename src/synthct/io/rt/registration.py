@@ -12,16 +12,9 @@ from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
 from synthct.core.grid import Floats
 from synthct.core.scan import Scan
-from synthct.io.dicom.ct_header import code, decimal
 from synthct.io.dicom.files import items, numbers, text
-from synthct.io.rt.objects import (
-    dicom_source,
-    image_references,
-    item,
-    new_rt_object,
-    open_rt_object,
-    save_rt_object,
-)
+from synthct.io.dicom.header import code, decimal, item, new_object, save
+from synthct.io.rt.objects import dicom_source, image_references, open_rt_object
 
 RegistrationSource: TypeAlias = str | os.PathLike[str] | FrameLinks
 
@@ -79,9 +72,7 @@ def _require_rigid(matrix: Floats, name: object) -> None:
         raise InputError(f"{name} scales, shears or mirrors the image. Use a rigid registration.")
 
 
-def write_registration(
-    moving_to_fixed: Floats, path: Path, *, fixed: Scan, moving: Scan, overwrite: bool
-) -> None:
+def write_registration(moving_to_fixed: Floats, path: Path, *, fixed: Scan, moving: Scan) -> None:
     """Write a REG in the frame and study of `fixed`. Both scans must have been read from DICOM.
 
     Args:
@@ -95,9 +86,7 @@ def write_registration(
             f"{fixed.name} and {moving.name} share a frame of reference, and a REG can only link "
             "two different ones. Give one of them a frame of its own."
         )
-    dataset = new_rt_object(uid.SpatialRegistrationStorage, identity, fixed_uid)
-    dataset.ContentDate = dataset.InstanceCreationDate
-    dataset.ContentTime = dataset.InstanceCreationTime
+    dataset = new_object(uid.SpatialRegistrationStorage, "REG", identity, frame_uid=fixed_uid)
     dataset.ContentLabel = "SYNTHCT"
     dataset.ContentDescription = "Rigid registration, research use"
     dataset.ContentCreatorName = dataset.Laterality = ""
@@ -116,7 +105,7 @@ def write_registration(
                 ReferencedSeriesSequence=[_series_reference(moving)],
             )
         ]
-    save_rt_object(dataset, path, overwrite=overwrite)
+    save(dataset, path)
 
 
 def _entry(scan: Scan, matrix: Floats, method: Dataset) -> Dataset:

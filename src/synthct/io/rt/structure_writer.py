@@ -15,16 +15,10 @@ from synthct.core.errors import InputError
 from synthct.core.grid import Floats, Grid
 from synthct.core.scan import Identity, Scan
 from synthct.core.structures import Contours, Structure, StructureSet
-from synthct.io.dicom.ct_header import decimal
 from synthct.io.dicom.frames import Frame
 from synthct.io.dicom.geometry import TOLERANCE_MM, depths_mm, directions
-from synthct.io.rt.objects import (
-    dicom_source,
-    image_references,
-    item,
-    new_rt_object,
-    save_rt_object,
-)
+from synthct.io.dicom.header import decimal, item, new_object, save
+from synthct.io.rt.objects import dicom_source, image_references
 from synthct.io.rt.structure_reader import DENSITY_QUANTITIES
 from synthct.io.rt.tracing import trace
 from synthct.sampling.rasterise import in_frame, rasterise
@@ -33,7 +27,7 @@ _STUDY_CLASS_UID = "1.2.840.10008.3.1.2.3.1"
 _COLOURS = ((230, 25, 75), (60, 180, 75), (0, 130, 200), (245, 130, 48), (145, 30, 180))
 
 
-def write_structures(structures: StructureSet, path: Path, *, image: Scan, overwrite: bool) -> None:
+def write_structures(structures: StructureSet, path: Path, *, image: Scan) -> None:
     """Write structures as contours on the slices of a DICOM series in their frame of reference.
 
     Contours that lie on its slices are kept as they are. Masks, and other contours, are traced
@@ -42,7 +36,7 @@ def write_structures(structures: StructureSet, path: Path, *, image: Scan, overw
     identity, frame_uid, frames = dicom_source(image)
     if not structures.structures:
         raise InputError(f"{structures.name} is empty, so there is nothing to write.")
-    dataset = new_rt_object(uid.RTStructureSetStorage, identity, frame_uid)
+    dataset = new_object(uid.RTStructureSetStorage, "RTSTRUCT", identity, frame_uid=frame_uid)
     if not all(structure.name.isascii() for structure in structures.structures):
         _switch_to_utf8(dataset)
     dataset.OperatorsName = ""
@@ -63,7 +57,7 @@ def write_structures(structures: StructureSet, path: Path, *, image: Scan, overw
     ]
     dataset.ROIContourSequence = [_drawing(*pair, image.grid, frames) for pair in numbered]
     dataset.RTROIObservationsSequence = [_observation(*pair) for pair in numbered]
-    save_rt_object(dataset, path, overwrite=overwrite)
+    save(dataset, path)
 
 
 def _switch_to_utf8(dataset: Dataset) -> None:

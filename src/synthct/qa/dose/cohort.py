@@ -1,17 +1,18 @@
 """What the dose comparisons of many patients add up to."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
-from synthct.core.verdict import Check, Status, Verdict, overall, reasons
+from synthct.core.verdict import Check, Judged, Status
 from synthct.metrics.statistics import Summary, summarise
 from synthct.qa.dose.comparison import DoseComparison
 from synthct.qa.dose.tolerances import DoseTolerances
 
 
-@dataclass(frozen=True)
-class DoseCohortSummary:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DoseCohortSummary(Judged):
     """A cohort's figures and verdict.
 
     Attributes:
@@ -22,15 +23,15 @@ class DoseCohortSummary:
         metrics: Over the cases that have a result.
     """
 
-    verdict: Verdict
-    reasons: Sequence[str]
     case_count: int
     within_tolerance: int
     within_tolerance_percent: float
     worst_case: str | None
     metrics: Mapping[str, Summary]
-    checks: Sequence[Check]
     tolerances: DoseTolerances
+
+
+Summarised = TypeVar("Summarised", bound=DoseCohortSummary)
 
 
 def headline_figures(comparison: DoseComparison) -> dict[str, float]:
@@ -44,8 +45,12 @@ def headline_figures(comparison: DoseComparison) -> dict[str, float]:
 
 
 def summarise_comparisons(
-    comparisons: Mapping[str, DoseComparison], *, case_count: int, tolerances: DoseTolerances
-) -> DoseCohortSummary:
+    comparisons: Mapping[str, DoseComparison],
+    *,
+    case_count: int,
+    tolerances: DoseTolerances,
+    build: Callable[..., Summarised] = DoseCohortSummary,  # type: ignore[assignment]
+) -> Summarised:
     """Judge a cohort. A case with no result or no target never counts as within tolerance."""
     sizes = {
         name: round(abs(found.target_difference_percent), 4)
@@ -67,9 +72,7 @@ def summarise_comparisons(
     if doubtful := [name for name, found in comparisons.items() if found.verdict != "pass"]:
         checks.append(Check("cases", "review", f"These did not pass: {', '.join(doubtful)}."))
     figures = [headline_figures(found) for found in comparisons.values()]
-    return DoseCohortSummary(
-        verdict=overall(checks),
-        reasons=reasons(checks),
+    return build(
         case_count=case_count,
         within_tolerance=within,
         within_tolerance_percent=100 * within / case_count,

@@ -1,9 +1,10 @@
 """Compare two doses in memory: DVH differences, gamma, the SynthRAD metrics and a verdict."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
 from synthct.core.results import NOT_IN_JSON
 from synthct.core.structures import Structure, StructureSet
-from synthct.core.verdict import Check, Verdict, overall, reasons
-from synthct.core.volume import Volume
+from synthct.core.verdict import Check, Judged
+from synthct.core.volume import Array, Volume
 from synthct.metrics.dose_scores import ORGANS_SCORED, dose_mae, dvh_metric
 from synthct.metrics.dvh import dvh
 from synthct.metrics.dvh_difference import DvhDifference, dvh_difference
@@ -28,28 +29,8 @@ from synthct.sampling.resample import resample
 _USUAL_CRITERIA = (GammaCriterion(1, 1), GammaCriterion(2, 2), GammaCriterion(3, 3))
 
 
-@dataclass(frozen=True, eq=False)
-class DoseImages:
-    """What pictures of a comparison need, all in the reference's frame.
-
-    Attributes:
-        doses: The two as they were given.
-    """
-
-    reference: Volume
-    evaluated: Volume
-    structures: StructureSet
-    analysis: GammaAnalysis
-    criterion: GammaCriterion
-    doses: tuple[Dose, Dose]
-
-    def gamma_map(self) -> Volume:
-        """Compute gamma at the verdict's criterion, which takes longer than a pass rate."""
-        return self.analysis.map(self.criterion)
-
-
-@dataclass(frozen=True, eq=False)
-class DoseComparison:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DoseComparison(Judged):
     """The evaluated dose against the reference.
 
     Attributes:
@@ -59,11 +40,11 @@ class DoseComparison:
         target_difference_percent: The difference in any of them that is furthest from 0.
         dose_mae: SynthRAD's, a fraction. NaN if no voxel reaches 90% of the prescription.
         dvh_metric: SynthRAD's. NaN without a target.
-        images: None for the cases of a cohort.
+        doses: The reference and the evaluated dose, both in the reference's frame.
+        contours: The structures, in that frame.
+        analysis: Computes gamma maps. It and the two above are None for the cases of a cohort.
     """
 
-    verdict: Verdict
-    reasons: Sequence[str]
     gamma: Mapping[str, float]
     gamma_details: GammaDetails
     prescription_gy: float
@@ -74,11 +55,18 @@ class DoseComparison:
     structures: Mapping[str, DvhDifference]
     dose_mae: float
     dvh_metric: float
-    checks: Sequence[Check]
     tolerances: DoseTolerances
     notes: Sequence[str]
-    images: DoseImages | None = field(metadata=NOT_IN_JSON)
-    report: Path | None = field(default=None, kw_only=True)
+    doses: tuple[Dose, Dose] | None = field(repr=False, metadata=NOT_IN_JSON)
+    contours: StructureSet | None = field(repr=False, metadata=NOT_IN_JSON)
+    analysis: GammaAnalysis | None = field(repr=False, metadata=NOT_IN_JSON)
+    report: Path | None = None
+
+    def without_images(self) -> Self:
+        return replace(self, doses=None, contours=None, analysis=None)
+
+
+Comparison = TypeVar("Comparison", bound=DoseComparison)
 
 
 def compare_doses(
@@ -91,7 +79,12 @@ def compare_doses(
     tolerances: DoseTolerances = DEFAULT_TOLERANCES,
     links: FrameLinks | None = None,
     include: Volume | None = None,
-) -> DoseComparison:
+    tissue: Array | None = None,
+    prescription_source: str = "given",
+    checks: Sequence[Check] = (),
+    notes: Sequence[str] = (),
+    build: Callable[..., Comparison] = DoseComparison,  # type: ignore[assignment]
+) -> Comparison:
     """Compare two doses, which may be on different grids.
 
     Args:
@@ -100,15 +93,23 @@ def compare_doses(
         target: A structure's name. By default every PTV is judged; see `find_targets`.
         links: Joins the frames of the doses and structures, where they differ.
         include: On the reference's grid, the voxels that count; by default all.
+        tissue: For doses on one grid, where neither image has gas.
+        checks, notes: The caller's own, for the result.
+        build: Makes the result from its fields, for a caller that has more of them.
     """
-    before, after = reference.volume, placed_dose(evaluated, reference, links)
+    evaluated = replace(evaluated, volume=placed_dose(evaluated, reference, links))
+    before, after = reference.volume, evaluated.volume
+    if tissue is not None:
+        # Interpolation would otherwise carry the difference between dose to gas and dose to tissue
+        # into the walls, where it would pass for a real one.
+        after = after.with_array(np.where(tissue, after.array, before.array))
     maximum_gy = float(before.array.max())
     require_plausible(prescription_gy, maximum_gy, reference.name)
     placed = placed_structures(structures, target, before, tolerances, links)
     targets = find_targets(placed, target)
     main, median_gy = _hottest(targets, before, placed.name)
     if prescription_gy:
-        scale_gy, source = prescription_gy, "given"
+        scale_gy, source = prescription_gy, prescription_source
     elif main:
         scale_gy, source = median_gy, "the median reference dose of the hottest target"
     else:
@@ -123,7 +124,7 @@ def compare_doses(
         mode=settings.mode,
         include=None if include is None else include.array,
     )
-    decisive = GammaCriterion(settings.dose_percent, settings.distance_mm)
+    decisive = settings.criterion
     rates = {str(c): analysis.pass_percent(c) for c in dict.fromkeys([*_USUAL_CRITERIA, decisive])}
     attempts = {
         s.name: dvh_difference(before, after, s, prescription_gy=scale_gy, include=include)
@@ -139,15 +140,14 @@ def compare_doses(
         *dose_checks.organ_checks({s.name: found[s.name] for s in organs}, tolerances),
         *dose_checks.coverage_checks(analysis.details, {s.name: attempts[s.name] for s in targets}),
         *dose_checks.summation_checks((reference, evaluated)),
+        *checks,
     ]
-    notes = [*reference.notes, *evaluated.notes, *placed.notes]
+    notes = [*notes, *reference.notes, *evaluated.notes, *placed.notes]
     notes += [f"{name} has no part in both doses." for name in attempts if name not in found]
     if main and len(organs) < ORGANS_SCORED:
         notes.append(f"The DVH metric has {len(organs)} of its {ORGANS_SCORED} organs.")
     mae, metric = _synthrad_scores(before, after, main, organs, scale_gy, include)
-    return DoseComparison(
-        verdict=overall(checks),
-        reasons=reasons(checks),
+    return build(
         gamma=rates,
         gamma_details=analysis.details,
         prescription_gy=scale_gy,
@@ -161,7 +161,9 @@ def compare_doses(
         checks=checks,
         tolerances=tolerances,
         notes=list(dict.fromkeys(notes)),
-        images=DoseImages(before, after, placed, analysis, decisive, (reference, evaluated)),
+        doses=(reference, evaluated),
+        contours=placed,
+        analysis=analysis,
     )
 
 

@@ -36,12 +36,16 @@ def placed_dose(evaluated: Dose, reference: Dose, links: FrameLinks | None) -> V
     return Volume(evaluated.volume.array, grid)
 
 
+def fits_prescription(maximum_gy: float, prescription_gy: float) -> bool:
+    low, high = _MAXIMUM_PER_PRESCRIPTION
+    return maximum_gy / high <= prescription_gy <= maximum_gy / low
+
+
 def require_plausible(prescription_gy: float | None, maximum_gy: float, name: str) -> None:
     """Refuse an empty dose, or a prescription for another number of fractions."""
     if maximum_gy <= 0:
         raise InputError(f"{name} is zero everywhere. Check the export.")
-    low, high = _MAXIMUM_PER_PRESCRIPTION
-    if prescription_gy is not None and not maximum_gy / high <= prescription_gy <= maximum_gy / low:
+    if prescription_gy is not None and not fits_prescription(maximum_gy, prescription_gy):
         raise InputError(
             f"The prescription of {prescription_gy:g} Gy does not fit {name}, whose maximum is "
             f"{maximum_gy:.4g} Gy. Give it in Gy, for as many fractions as the dose holds."

@@ -8,6 +8,7 @@ from typing import Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from synthct.core.settings import Settings, load_settings
+from synthct.metrics.gamma import GammaCriterion
 
 Statistic: TypeAlias = Literal["D98", "D95", "D50", "D2", "mean"]
 
@@ -20,6 +21,10 @@ class GammaSettings(Settings):
     pass_percent: float = Field(default=95.0, gt=1, le=100)
     threshold_percent: float = Field(default=10.0, ge=0, lt=100)
     mode: Literal["global", "local"] = "global"
+
+    @property
+    def criterion(self) -> GammaCriterion:
+        return GammaCriterion(self.dose_percent, self.distance_mm)
 
 
 class DoseTolerances(Settings):

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
-from synthct.core.progress import silent
 from synthct.io.images import read_mask, read_scan
+from synthct.synthesis.ensemble import Ensemble
 from synthct.workflows.batch import Failure
-from synthct.workflows.predict.scan import Prediction, Predictor
-from synthct.workflows.sct_files import Destination
+from synthct.workflows.predict.results import Prediction
+from synthct.workflows.predict.scan import predict_scan
+from synthct.workflows.sct_files import write_sct
 
 
 @dataclass(frozen=True)
@@ -23,29 +24,30 @@ class Entry:
         output: The zip, or the container's `results.json`.
         cases: The verdict on each sCT that was written.
         failures: The cases that gave no sCT.
+        superseded: Where their earlier sCTs were moved, if they had any.
     """
 
     output: Path
     cases: Mapping[str, Prediction]
     failures: Sequence[Failure]
+    superseded: Path | None = None
 
 
-def require_models(predictor: Predictor, cases: Sequence[Case]) -> None:
+def require_models(ensemble: Ensemble, cases: Sequence[Case]) -> None:
     """Refuse, before long work, a task or region that no model is for."""
     for case in cases:
         try:
             if case.source:
-                predictor.ensemble(modality=case.modality, region=case.region)
+                ensemble.chosen_for(case.modality, case.region)
         except InputError as error:
             raise InputError(f"{case.name}: {error}") from error
 
 
-def write_sct(predictor: Predictor, case: Case, path: Path, *, overwrite: bool) -> Prediction:
+def predict_to_file(ensemble: Ensemble, case: Case, path: Path) -> Prediction:
     """Write a case's sCT as an image file, on its source's grid and with air outside its mask."""
     scan = read_scan(case.source, modality=case.modality)
     mask = read_mask(case.mask, like=scan.grid) if case.mask else None
-    result = predictor.predict(scan, mask=mask, region=case.region, progress=silent)
+    result = predict_scan(scan, ensemble, mask=mask, region=case.region)
     assert result.sct is not None
-    destination = Destination(path, is_dicom=False, overwrite=overwrite)
-    destination.write(result.sct, scan=scan, provenance=result.provenance)
+    write_sct(result.sct, path, scan, result.provenance)
     return result.without_images()

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import glob
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.scan import SOLE_CHANNEL, Modality
 from synthct.core.settings import suggestion
-from synthct.io.images import has_image_suffix, require_free_image_file
+from synthct.io.formats.image_file import require_written_format
+from synthct.io.images import has_image_suffix
 from synthct.learning.hardware import DeviceName, Precision
 from synthct.learning.store import ModelSource
+from synthct.storage.ownership import is_marked
 from synthct.storage.paths import PathLike
-from synthct.storage.safe_write import remove, require_free_file, together, write_text
-from synthct.workflows.batch import require_some_result, run_batch
-from synthct.workflows.challenge.case import Entry, require_models, write_sct
-from synthct.workflows.predict.scan import Predictor
+from synthct.synthesis.ensemble import Ensemble
+from synthct.workflows.batch import failure_reasons, require_some_result, run_batch
+from synthct.workflows.challenge.case import Entry, predict_to_file, require_models
+from synthct.workflows.outputs import Outputs, Place
+from synthct.workflows.predict.results import Prediction
 
 _SOURCE_FOLDERS: dict[Modality, str] = {"MR": "mri", "CBCT": "cbct"}
 _REGIONS = {"Head and Neck": "HN", "Abdomen": "AB", "Thorax": "TH"}
 _REGION_NAME = "region.json"
 
 
+@checked_arguments
 def container(
     inputs: PathLike = "/input",
     output: PathLike = "/output",
@@ -46,30 +52,29 @@ def container(
         model, settings, mirror, device, precision: As for `predict`.
     """
     inputs, results_file = Path(inputs), Path(output) / "results.json"
-    predictor = Predictor.load(
+    ensemble = Ensemble.load(
         model, device=device, precision=precision, settings=settings, mirror=mirror
     )
-    cases = _cases(inputs, wanted=predictor.modality)
-    require_models(predictor, cases)
-    paths = {case.name: Path(output) / "images" / "synthetic-ct" / case.name for case in cases}
-    require_free_file(results_file, overwrite=overwrite)
-    for path in paths.values():
-        require_free_image_file(path, overwrite=overwrite)
+    cases = _cases(inputs, wanted=ensemble.modality)
+    require_models(ensemble, cases)
+    folder, outputs = Path(output) / "images" / "synthetic-ct", Outputs(overwrite=overwrite)
+    outputs.claim(
+        Place(results_file), Place(folder, [glob.escape(c.name) for c in cases], is_marked)
+    )
 
-    with together():
-        results, failures = run_batch(
-            cases,
-            lambda case: write_sct(predictor, case, paths[case.name], overwrite=overwrite),
-            stage="Predicting",
-            progress=progress,
-        )
+    def job(case: Case) -> Prediction:
+        require_written_format(folder / case.name)
+        with outputs.staged(folder / case.name) as partial:
+            return predict_to_file(ensemble, case, partial)
+
+    with outputs:
+        results, failures = run_batch(cases, job, stage="Predicting", progress=progress)
         require_some_result(results, failures, cohort=inputs)
-        errors = {failure.case: failure.reason for failure in failures}
-        for name in errors:
-            remove(paths[name])
-        records = [_result(case, paths[case.name], errors.get(case.name), inputs) for case in cases]
-        write_text(results_file, json.dumps(records, indent=2), overwrite=overwrite)
-    return Entry(results_file, results, failures)
+        errors = failure_reasons(failures)
+        outputs.set_aside((folder / name for name in errors), beside=folder)
+        records = [_result(c, folder / c.name, errors.get(c.name), inputs) for c in cases]
+        outputs.write_text(results_file, json.dumps(records, indent=2))
+    return Entry(results_file, results, failures, outputs.superseded)
 
 
 def _result(case: Case, sct: Path, error: str | None, inputs: Path) -> dict[str, object]:

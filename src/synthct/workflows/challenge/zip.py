@@ -5,28 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, is_zipfile
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.io.cases import find_cases
 from synthct.learning.hardware import DeviceName, Precision
 from synthct.learning.store import ModelSource
-from synthct.storage.paths import PathLike
-from synthct.storage.safe_write import (
-    output_file,
-    remove,
-    require_free_file,
-    scratch_folder,
-    together,
-    writing,
-)
+from synthct.storage.paths import PathLike, matches
+from synthct.synthesis.ensemble import Ensemble
 from synthct.workflows.batch import require_some_result, run_batch
-from synthct.workflows.challenge.case import Entry, require_models, write_sct
-from synthct.workflows.predict.scan import Prediction, Predictor
+from synthct.workflows.challenge.case import Entry, predict_to_file, require_models
+from synthct.workflows.outputs import Outputs, Place
+from synthct.workflows.predict.results import Prediction
 
 
+@checked_arguments
 def zip(
     cases: PathLike,
     output: PathLike,
@@ -51,35 +47,43 @@ def zip(
     output = Path(output)
     if output.suffix.lower() != ".zip":
         raise InputError(f"{output} is to be a zip file. End its name with .zip.")
-    require_free_file(output, overwrite=overwrite)
+    outputs, incomplete = Outputs(overwrite=overwrite), output.with_suffix(".incomplete.zip")
+    outputs.claim(
+        Place(output, None, _is_entry, recorded=False),
+        Place(incomplete, None, _is_entry, renewed=True, recorded=False),
+    )
     listed = find_cases(Path(cases))
     if len({case.modality for case in listed if case.source}) > 1:
         raise InputError(
             f"{cases} holds both MR and CBCT cases, but each task has its own entry. "
             "Pass the folder of one task, such as Task1."
         )
-    predictor = Predictor.load(
+    ensemble = Ensemble.load(
         model, device=device, precision=precision, settings=settings, mirror=mirror
     )
-    require_models(predictor, listed)
+    require_models(ensemble, listed)
 
-    incomplete = output.with_suffix(".incomplete.zip")
-    with scratch_folder(output) as scratch:
-        with ZipFile(scratch / output.name, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+    with outputs, outputs.staged(output) as partial:
+        with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as archive:
 
             def add(case: Case) -> Prediction:
-                path = scratch / f"sct_{case.name}.mha"
-                result = write_sct(predictor, case, path, overwrite=False)
-                with writing(output):
-                    archive.write(path, path.name)
-                path.unlink()
+                with outputs.staged(output):  # So that a full disk ends the whole batch.
+                    result = predict_to_file(ensemble, case, partial.with_suffix(".mha"))
+                    archive.write(partial.with_suffix(".mha"), f"sct_{case.name}.mha")
                 return result
 
             results, failures = run_batch(listed, add, stage="Predicting", progress=progress)
         require_some_result(results, failures, cohort=cases)
-        written = incomplete if failures else output
-        with together():
-            with output_file(written, overwrite=overwrite or bool(failures)) as partial:
-                (scratch / output.name).replace(partial)
-            remove(incomplete)
-    return Entry(written, results, failures)
+        outputs.remove(incomplete)
+        if failures:
+            with outputs.staged(incomplete) as other:
+                partial.replace(other)
+    return Entry(incomplete if failures else output, results, failures)
+
+
+def _is_entry(path: Path) -> bool:
+    """A zip needs no record, as it lists its content."""
+    if not is_zipfile(path):
+        return False
+    with ZipFile(path) as archive:
+        return all(matches(name, ["sct_*.mha"]) for name in archive.namelist())

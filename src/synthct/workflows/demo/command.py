@@ -5,28 +5,30 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.progress import Progress, silent
 from synthct.dosimetry.calculation import DoseSettings
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.images import read_scan
 from synthct.metrics.evaluation import Evaluation
 from synthct.storage.paths import PathLike
-from synthct.storage.safe_write import output_folder
 from synthct.workflows.demo.phantom_cases import SMALL_NETWORK, write_phantom_cases
 from synthct.workflows.demo.report import write_poster, write_whole_report
 from synthct.workflows.dose.check import check
-from synthct.workflows.dose.check_case import DoseCheck
+from synthct.workflows.dose.results import DoseCheck
 from synthct.workflows.evaluate.case import evaluate_case
-from synthct.workflows.predict.command import Patient, predict
-from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.outputs import Outputs, Place
+from synthct.workflows.predict.case import Patient
+from synthct.workflows.predict.command import predict
+from synthct.workflows.predict.results import Prediction
 from synthct.workflows.train.command import train
 
 _TRAINING_PATIENTS = 6
-_OURS = (
-    "demo-phantoms",
-    "demo-model",
-    "demo-model.training",
-    "demo-sct",
+_FILES = (
+    "demo-phantoms/*",
+    "demo-model/*",
+    "demo-model.training/*",
+    "demo-sct/*",
     "demo.png",
     "report.html",
 )
@@ -44,6 +46,7 @@ class Demo:
     report: Path
 
 
+@checked_arguments
 def demo(
     output: PathLike = "synthct-demo",
     *,
@@ -57,8 +60,9 @@ def demo(
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
         steps: Of training. A limit in time would give a busy machine a poor model.
     """
-    final = Path(output)
-    with output_folder(final, overwrite=overwrite, ours=_OURS) as folder:
+    final, outputs = Path(output), Outputs(overwrite=overwrite)
+    outputs.claim(Place(final, _FILES))
+    with outputs, outputs.staged(final) as folder:
         write_phantom_cases(
             folder / "demo-phantoms", map(pelvis_phantom, range(_TRAINING_PATIENTS))
         )
@@ -100,7 +104,6 @@ def demo(
                 prediction=prediction,
                 evaluation=evaluation,
                 dose_check=dose,
-                overwrite=False,
             )
     prediction = replace(prediction, output=final / "demo-sct")
     return Demo(

@@ -28,4 +28,4 @@ def write_phantom_cases(folder: Path, phantoms: Iterable[Phantom]) -> None:
         shift[:3, 3] = np.random.default_rng(number).uniform(-1, 1, 3) * _MISPLACEMENT_MM
         ct = Volume(phantom.ct.array, phantom.ct.grid.moved(shift, frame_uid=None))
         for name, image in (("mr", phantom.t1), ("ct", ct)):
-            write_image(image, folder / f"phantom{number}" / f"{name}.nii.gz", overwrite=False)
+            write_image(image, folder / f"phantom{number}" / f"{name}.nii.gz")

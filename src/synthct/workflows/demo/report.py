@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from synthct.core.scan import Scan
 from synthct.core.verdict import overall
 from synthct.metrics.evaluation import Evaluation
 from synthct.report.blocks import Banner
+from synthct.report.files import write_page
 from synthct.report.page import Page
-from synthct.report.poster import save_poster
+from synthct.report.pictures import poster
 from synthct.report.scales import HOUNSFIELD, dose_scale
+from synthct.report.scans import (
+    source_layers,
+)
 from synthct.report.views import Layer, Views
-from synthct.storage.safe_write import output_file
 from synthct.workflows.dose import report as dose
+from synthct.workflows.dose.results import DoseCheck
 from synthct.workflows.evaluate.report import error_layer, evaluation_page
-from synthct.workflows.outputs import write_page
-from synthct.workflows.predict.report import prediction_page, source_layers
-
-if TYPE_CHECKING:
-    from synthct.workflows.dose.check_case import DoseCheck
-    from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.predict.report import prediction_page
+from synthct.workflows.predict.results import Prediction
 
 
 def write_whole_report(
@@ -32,7 +31,6 @@ def write_whole_report(
     prediction: Prediction,
     evaluation: Evaluation,
     dose_check: DoseCheck,
-    overwrite: bool,
 ) -> None:
     """Write the three reports as one. Each result must still hold its images."""
     pages = [
@@ -56,7 +54,7 @@ def write_whole_report(
     title = "Synthetic CT, from scan to dose"
     subject = {name: value for name, value in pages[0].subject.items() if name != "sCT"}
     page = Page(title, Banner.of(verdict, findings), subject, sections)
-    write_page(path, page, anonymous=False, overwrite=overwrite)
+    write_page(path, page)
 
 
 def write_poster(
@@ -66,26 +64,25 @@ def write_poster(
     prediction: Prediction,
     evaluation: Evaluation,
     dose_check: DoseCheck,
-    overwrite: bool,
 ) -> None:
     """Draw the source, the sCT, the CT, the error and the dose, which must share a frame."""
     assert prediction.sct is not None
     assert evaluation.images is not None
-    assert dose_check.images is not None
+    assert dose_check.doses
+    on_ct, on_sct = (own.volume for own in dose_check.doses)
     images = [
         source_layers(scan)[0],
         Layer("Synthetic CT", prediction.sct, HOUNSFIELD),
         Layer("CT", evaluation.images.ct, HOUNSFIELD),
     ]
     error = replace(error_layer(evaluation.images), name=f"Error (MAE {evaluation.mae:.0f} HU)")
-    wash = dose_scale(float(dose_check.images.evaluated.array.max()))
+    wash = dose_scale(float(on_sct.array.max()))
     views = Views.of(
         images,
-        [error, Layer("Dose on the synthetic CT", dose_check.images.evaluated, wash, under=1)],
+        [error, Layer("Dose on the synthetic CT", on_sct, wash, under=1)],
         like=scan.grid,
         structures=[s for s in dose.drawn_structures(dose_check) if s.name in dose_check.targets],
-        focus_mm=dose.hot_centre_mm(dose_check.images.reference),
+        focus_mm=dose.hot_centre_mm(on_ct),
         caption=dose_check.calculation.beam_model,
     )
-    with output_file(path, overwrite=overwrite) as partial:
-        save_poster(views, partial)
+    poster(views).save(path)

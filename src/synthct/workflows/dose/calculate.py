@@ -1,57 +1,32 @@
 """`synthct dose calculate`: the dose of a plan on one CT."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from synthct.core.dose import Dose
+from synthct.core.arguments import checked_arguments
 from synthct.core.progress import Progress, silent
-from synthct.core.results import NOT_IN_JSON
-from synthct.core.scan import Scan
-from synthct.core.volume import Array, Volume
-from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings, Noise, calculate_doses
-from synthct.dosimetry.delivery import Delivery
+from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings
 from synthct.dosimetry.density import CurveSource, load_density_curve
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource
-from synthct.io.images import ImageSource
-from synthct.io.rt.dose import require_free_dose_file, write_dose
+from synthct.io.formats.image_file import require_written_format
+from synthct.io.images import ImageSource, has_image_suffix
+from synthct.io.rt.dose import write_dose
 from synthct.io.rt.plan import PlanSource, read_plan
-from synthct.io.rt.registration import RegistrationSource, read_registration
-from synthct.io.rt.structures import StructureSource, read_structures
-from synthct.recalculation.densities import Patient, matter_of, on_dose_grid, read_ct
-from synthct.recalculation.placement import Treatment, place_plan, with_frame_of
-from synthct.storage.paths import require_no_input_in
-from synthct.storage.safe_write import together
+from synthct.io.rt.registration import RegistrationSource
+from synthct.io.rt.structures import StructureSource
+from synthct.recalculation.calculation import as_dose, deliver
+from synthct.recalculation.densities import density_image, on_dose_grid
+from synthct.recalculation.placement import place_plan, with_frame_of
+from synthct.storage.ownership import is_marked
 from synthct.workflows.dose.report import calculation_page
-from synthct.workflows.outputs import ReportChoice, Reporter
+from synthct.workflows.dose.results import CalculatedDose
+from synthct.workflows.inputs import optional_registration, optional_structures, read_ct
+from synthct.workflows.outputs import Outputs, Place, ReportChoice
 
 
-@dataclass(frozen=True)
-class Calculation:
-    """How a dose was calculated. Show `beam_model` wherever the dose is shown."""
-
-    beam_model: str
-    plan: str
-    machine: str
-    field_tesla: float
-    isocentre_mm: Sequence[float]
-    noise: Noise
-    settings: DoseSettings
-
-
-@dataclass(frozen=True, eq=False)
-class CalculatedDose:
-    """Dose to medium for the plan's whole course, with 0 outside the body."""
-
-    output: Path | None
-    maximum_gy: float
-    calculation: Calculation
-    notes: Sequence[str]
-    dose: Dose = field(metadata=NOT_IN_JSON)
-    report: Path | None = None
-
-
+@checked_arguments
 def calculate(
     ct: ImageSource,
     plan: PlanSource,
@@ -83,65 +58,31 @@ def calculate(
         anonymous: Leave patients, case names and files out of the report.
     """
     path = None if output is None else Path(output)
+    inputs = (ct, plan, structures, registration, machine, density_curve)
+    outputs = Outputs(overwrite=overwrite, inputs=inputs)
+    if path and has_image_suffix(path):
+        require_written_format(path)
     if path:
-        require_no_input_in(path, (ct, plan, structures, registration, machine, density_curve))
-        require_free_dose_file(path, overwrite=overwrite)
-    reporter = Reporter.of(report, path, anonymous=anonymous, overwrite=overwrite)
+        marks = [GENERIC_BEAM_MODEL] if has_image_suffix(path) else ["RTDOSE", "synthct"]
+        outputs.claim(Place(path, None, partial(is_marked, marks=marks)))
+    outputs.claim_report(report, path, anonymous=anonymous)
     curve = load_density_curve(density_curve)
-    links = None if registration is None else read_registration(registration)
-    contours = None if structures is None else read_structures(structures)
+    links, contours = optional_registration(registration), optional_structures(structures)
     read = with_frame_of(read_plan(plan), contours)
     scan = read_ct(ct, name="the CT")
     treatment = place_plan(read, scan, machine=machine, links=links, isocentre_mm=isocentre_mm)
     listed = contours.structures if contours else ()
-    matter = matter_of(scan, curve, settings, listed)
+    matter = density_image(scan, curve, settings, listed)
     patient = on_dose_grid([matter], listed, settings, links=links)
     (volume,), calculation = deliver(treatment, patient, settings, progress=progress)
     dose = as_dose(volume, scan, treatment, name=f"the dose on {scan.name}")
     notes = [*scan.notes, *treatment.notes, *patient.notes]
     result = CalculatedDose(
-        path, float(volume.array.max()), calculation, notes, dose, reporter.path
+        path, float(volume.array.max()), calculation, notes, dose, outputs.report
     )
-    with together():
+    with outputs:
         if path:
-            reporter.withdraw()
-            write_dose(dose, path, overwrite=overwrite, comment=GENERIC_BEAM_MODEL)
-        reporter.write(lambda: calculation_page(result, scan))
+            with outputs.staged(path) as staged:
+                write_dose(dose, staged, comment=GENERIC_BEAM_MODEL)
+        outputs.write_report(lambda: calculation_page(result, scan))
     return result
-
-
-def deliver(
-    treatment: Treatment,
-    patient: Patient,
-    settings: DoseSettings,
-    *,
-    region: Array | None = None,
-    progress: Progress,
-) -> tuple[list[Volume], Calculation]:
-    """Return the dose in each of the patient's images. `region` is where noise is judged."""
-    delivery = Delivery(treatment.plan, treatment.machine, treatment.placement)
-    doses, noise = calculate_doses(
-        patient.densities, delivery, settings, region=region, progress=progress
-    )
-    calculation = Calculation(
-        beam_model=GENERIC_BEAM_MODEL,
-        plan=treatment.plan.name,
-        machine=treatment.machine_name,
-        field_tesla=treatment.machine.field_tesla,
-        isocentre_mm=treatment.isocentre_mm.tolist(),
-        noise=noise,
-        settings=settings,
-    )
-    return [dose.with_array(dose.array * patient.body) for dose in doses], calculation
-
-
-def as_dose(volume: Volume, scan: Scan, treatment: Treatment, *, name: str) -> Dose:
-    """Label a calculated dose with the patient whose image it lies on, and with its plan."""
-    return Dose(
-        volume,
-        kind="PHYSICAL",
-        summation="PLAN",
-        plan_uid=treatment.plan.uid,
-        identity=scan.identity or treatment.plan.identity,
-        name=name,
-    )

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
+from synthct.core.arguments import checked_arguments
+from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.results import to_json
@@ -15,33 +16,29 @@ from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings
 from synthct.dosimetry.density import Bulk, CurveSource, load_density_curve
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource
 from synthct.io.case_outputs import CaseOutputs
+from synthct.io.case_roles import PLANNED_SCANS
 from synthct.io.cases import find_cases, is_cohort
 from synthct.io.images import ImageSource
 from synthct.io.rt.dose import write_dose
-from synthct.io.rt.dose_cases import DoseCase, with_goals
 from synthct.io.rt.plan import PlanSource
 from synthct.io.rt.registration import RegistrationSource
 from synthct.io.rt.structures import StructureSource
 from synthct.qa.dose.tolerances import DoseTolerances, dose_tolerances
-from synthct.storage.paths import PathLike, require_apart_from_cohort, require_no_input_in
-from synthct.storage.safe_write import output_folder, require_free_folder, together, write_text
-from synthct.workflows.dose.check_case import CheckOptions, DoseCheck, check_case
-from synthct.workflows.dose.cohort import DoseCohortComparison, compare_cohort
+from synthct.report.files import REPORT_NAME
+from synthct.storage.paths import PathLike, require_outside_cohort
+from synthct.workflows.dose.check_case import CheckOptions, check_case
+from synthct.workflows.dose.cohort import compare_cohort
 from synthct.workflows.dose.csv_files import write_tables
 from synthct.workflows.dose.report import check_page, check_row, dose_cohort
+from synthct.workflows.dose.results import DoseCheck, DoseCohortComparison
 from synthct.workflows.inputs import outputs_in, require_not_swapped
-from synthct.workflows.outputs import REPORT_NAME, ReportChoice, Reporter
+from synthct.workflows.outputs import Outputs, Place, ReportChoice
 
-_RESULT_NAMES = (
-    "result.json",
-    "structures.csv",
-    "dvh.csv",
-    "reference_dose.*",
-    "evaluated_dose.*",
-    REPORT_NAME,
-)
+_TABLES = ("structures.csv", "dvh.csv")
+_DOSES = [f"{role}_dose{end}" for role in ("reference", "evaluated") for end in (".dcm", ".nii.gz")]
 
 
+@checked_arguments
 def check(
     ct: ImageSource | None,
     sct: ImageSource | None = None,
@@ -85,15 +82,13 @@ def check(
     require_not_swapped(cases=ct, scts=sct)
     if arc is not None and isocentre_mm is not None:
         raise InputError("An arc is centred on its structure. Leave out --isocentre.")
-    if bulk not in get_args(Bulk):
-        raise InputError(f"'{bulk}' is no kind of bulk density. Choose tissues or water.")
     if prescription is not None and not 0 < prescription < math.inf:
         raise InputError(f"The prescription must be above 0 Gy, not {prescription}.")
-    if output is not None:
-        inputs = (ct, sct, plan, structures, registration, machine, density_curve, tolerances)
-        require_no_input_in(Path(output), inputs)
-        require_free_folder(Path(output), overwrite=overwrite, ours=_RESULT_NAMES)
-    reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
+    inputs = (ct, sct, plan, structures, registration, machine, density_curve, tolerances)
+    outputs, folder = Outputs(overwrite=overwrite, inputs=inputs), Path(output) if output else None
+    if folder:
+        outputs.claim(Place(folder, ["result.json", *_TABLES, *_DOSES, REPORT_NAME]))
+    outputs.claim_report(report, output, inside=True, anonymous=anonymous)
     options = CheckOptions(
         arc=arc,
         machine=machine,
@@ -113,40 +108,39 @@ def check(
                 "A cohort's plans, structures and registrations belong in its list or folders, "
                 "and it has no one isocentre. For one case, pass its images."
             )
-        cases = find_cases(Path(ct))
-        if output is not None:
-            require_apart_from_cohort(Path(output), Path(ct), cases)
+        cases = find_cases(Path(ct), roles=PLANNED_SCANS)
+        if folder:
+            outputs.protect(file for case in cases for file in case.files)
+            outputs.require_no_input_in(folder)
+            require_outside_cohort(folder, Path(ct))
         scts = None if sct is None else outputs_in(sct, "sCT")
         result = compare_cohort(
-            with_goals(cases, Path(ct)),
-            partial(_check_listed, scts=scts, options=options, reporter=reporter),
+            cases,
+            partial(_check_listed, scts=scts, options=options, outputs=outputs),
             cohort=Path(ct),
             limits=options.limits,
+            report=outputs.report,
             progress=progress,
         )
     elif sct is None:
         raise InputError("Pass a synthetic CT, or the path of a list of cases.")
     else:
-        result = check_case(
-            ct, sct, plan, structures, registration, options=options, progress=progress
-        )
-    result = replace(result, report=reporter.path)
-    with together():
-        if output is not None:
-            reporter.withdraw()
-            _write(result, Path(output), overwrite=overwrite)
+        given = (ct, sct, plan, structures, registration)
+        result = check_case(*given, options=options, report=outputs.report, progress=progress)
+    with outputs:
+        if folder:
+            _write(result, folder, outputs)
         if isinstance(result, DoseCheck):
-            reporter.write(partial(check_page, result))
+            outputs.write_report(partial(check_page, result))
         else:
             engine = {**dict(settings), "arc": arc, "bulk": bulk, "density_curve": options.curve}
-            reporter.write_cohort(dose_cohort(result, ct, engine=engine))
+            outputs.write_cohort_report(dose_cohort(result, ct, engine=engine))
     return result
 
 
 def _check_listed(
-    entry: DoseCase, *, scts: CaseOutputs | None, options: CheckOptions, reporter: Reporter
+    case: Case, *, scts: CaseOutputs | None, options: CheckOptions, outputs: Outputs
 ) -> DoseCheck:
-    case = entry.case
     sct = scts.of(case.name) if scts else case.sct
     if sct is None:
         raise InputError("It has no sct. Add one to its folder or row, or pass a folder of sCTs.")
@@ -155,27 +149,23 @@ def _check_listed(
     plan = case.plan if options.arc is None else None
     own = replace(
         options,
-        prescription_gy=entry.prescription_gy or options.prescription_gy,
-        target=entry.target or options.target,
+        prescription_gy=case.prescription_gy or options.prescription_gy,
+        target=case.target or options.target,
     )
     found = check_case(
         case.ct, sct, plan, case.structures, case.registration, options=own, progress=silent
     )
-    reporter.add_case(check_row(case.name, found), partial(check_page, found))
-    return replace(found, images=None, doses=None, scans=None)
+    outputs.add_case(check_row(case.name, found), partial(check_page, found))
+    return replace(found.without_images(), scans=None)
 
 
-def _write(result: DoseCheck | DoseCohortComparison, folder: Path, *, overwrite: bool) -> None:
+def _write(result: DoseCheck | DoseCohortComparison, folder: Path, outputs: Outputs) -> None:
+    outputs.write_text(folder / "result.json", to_json(result))
+    csv, curves = (folder / name for name in _TABLES)
+    write_tables(result, outputs, csv=csv, curves=curves, beam_model=GENERIC_BEAM_MODEL)
     doses = result.doses if isinstance(result, DoseCheck) else None
-    with output_folder(folder, overwrite=overwrite, ours=_RESULT_NAMES) as new:
-        write_text(new / "result.json", to_json(result), overwrite=False)
-        write_tables(
-            result,
-            csv=new / "structures.csv",
-            curves=new / "dvh.csv",
-            overwrite=False,
-            beam_model=GENERIC_BEAM_MODEL,
-        )
-        for role, dose in zip(("reference", "evaluated"), doses or (), strict=False):
-            path = new / f"{role}_dose{'.dcm' if dose.identity else '.nii.gz'}"
-            write_dose(dose, path, overwrite=False, comment=GENERIC_BEAM_MODEL)
+    for role, dose in zip(("reference", "evaluated"), doses or (), strict=False):
+        with outputs.staged(
+            folder / f"{role}_dose{'.dcm' if dose.identity else '.nii.gz'}"
+        ) as path:
+            write_dose(dose, path, comment=GENERIC_BEAM_MODEL)

@@ -1,42 +1,29 @@
 """The cohorts of `synthct dose compare` and `synthct dose check`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
+from synthct.core.case import Case
 from synthct.core.progress import Progress
-from synthct.io.rt.dose_cases import DoseCase
-from synthct.qa.dose.cohort import DoseCohortSummary, summarise_comparisons
+from synthct.qa.dose.cohort import summarise_comparisons
 from synthct.qa.dose.comparison import DoseComparison
 from synthct.qa.dose.tolerances import DoseTolerances
-from synthct.workflows.batch import Failure, require_some_result, run_batch
-
-
-@dataclass(frozen=True)
-class DoseCohortComparison(DoseCohortSummary):
-    """A cohort's summary, and each of its cases in `cases` or in `failures`."""
-
-    cases: Mapping[str, DoseComparison]
-    failures: Sequence[Failure]
-    report: Path | None = None
+from synthct.workflows.batch import require_some_result, run_batch
+from synthct.workflows.dose.results import DoseCohortComparison
 
 
 def compare_cohort(
-    listed: Sequence[DoseCase],
-    job: Callable[[DoseCase], DoseComparison],
+    cases: Sequence[Case],
+    job: Callable[[Case], DoseComparison],
     *,
     cohort: Path,
     limits: DoseTolerances,
+    report: Path | None,
     progress: Progress,
 ) -> DoseCohortComparison:
     """Run `job` on each case, and judge them together."""
-    by_name = {entry.case.name: entry for entry in listed}
-    results, failures = run_batch(
-        [entry.case for entry in listed],
-        lambda case: job(by_name[case.name]),
-        stage="Comparing",
-        progress=progress,
-    )
+    results, failures = run_batch(cases, job, stage="Comparing", progress=progress)
     require_some_result(results, failures, cohort=cohort)
-    summary = summarise_comparisons(results, case_count=len(listed), tolerances=limits)
-    return DoseCohortComparison(**vars(summary), cases=results, failures=failures)
+    build = partial(DoseCohortComparison, cases=results, failures=failures, report=report)
+    return summarise_comparisons(results, case_count=len(cases), tolerances=limits, build=build)

@@ -2,26 +2,30 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from synthct.core.arguments import checked_arguments
+from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
+from synthct.io.case_roles import DOSE_PAIRS
+from synthct.io.cases import find_cases
 from synthct.io.rt.dose import DoseSource, read_dose
-from synthct.io.rt.dose_cases import DoseCase, find_dose_cases
-from synthct.io.rt.registration import RegistrationSource, read_registration
-from synthct.io.rt.structures import StructureSource, read_structures
+from synthct.io.rt.registration import RegistrationSource
+from synthct.io.rt.structures import StructureSource
 from synthct.qa.dose.comparison import DoseComparison, compare_doses
 from synthct.qa.dose.tolerances import DoseTolerances, dose_tolerances
-from synthct.storage.paths import PathLike, require_no_input_in
-from synthct.storage.safe_write import require_free_file, together
-from synthct.workflows.dose.cohort import DoseCohortComparison, compare_cohort
+from synthct.storage.paths import PathLike
+from synthct.workflows.dose.cohort import compare_cohort
 from synthct.workflows.dose.csv_files import write_tables
 from synthct.workflows.dose.report import comparison_page, dose_cohort, dose_row
-from synthct.workflows.outputs import ReportChoice, Reporter
+from synthct.workflows.dose.results import DoseCohortComparison
+from synthct.workflows.inputs import optional_registration, optional_structures
+from synthct.workflows.outputs import Outputs, Place, ReportChoice
 
 
+@checked_arguments
 def compare(
     reference: DoseSource,
     evaluated: DoseSource | None = None,
@@ -58,80 +62,50 @@ def compare(
         anonymous: Leave patients, case names and files out of the report.
     """
     inputs = (reference, evaluated, structures, registration, tolerances)
-    _require_free_tables(csv, curves, inputs, overwrite=overwrite)
-    reporter = Reporter.of(report, anonymous=anonymous, overwrite=overwrite)
+    outputs = Outputs(overwrite=overwrite, inputs=inputs)
+    outputs.claim(*(Place(Path(path)) for path in (csv, curves) if path))
+    outputs.claim_report(report, anonymous=anonymous)
     limits = dose_tolerances(tolerances, aliases=aliases, local=local)
 
+    def compared(
+        before: DoseSource, after: DoseSource, case: Case, report: Path | None
+    ) -> DoseComparison:
+        return compare_doses(
+            read_dose(before),
+            read_dose(after),
+            structures=optional_structures(case.structures or structures),
+            prescription_gy=case.prescription_gy or prescription,
+            target=case.target or target,
+            tolerances=limits,
+            links=optional_registration(case.registration or registration),
+            build=partial(DoseComparison, report=report),
+        )
+
+    def job(case: Case) -> DoseComparison:
+        if not (case.reference and case.evaluated):
+            raise InputError(
+                f"It has no dose named {'evaluated' if case.reference else 'reference'}."
+            )
+        found = compared(case.reference, case.evaluated, case, None)
+        outputs.add_case(dose_row(case.name, found), partial(comparison_page, found))
+        return found.without_images()
+
     result: DoseComparison | DoseCohortComparison
-    if evaluated is not None:
-        result = _compare_case(
-            reference, evaluated, structures, registration, prescription, target, limits
-        )
-    elif not isinstance(reference, str | os.PathLike):
-        raise InputError("Pass two doses, or the path of a list of cases.")
-    elif structures is not None or registration is not None:
-        raise InputError("A cohort's structures and registrations belong in its list or folders.")
-    else:
-        result = _compare_cohort(Path(reference), prescription, target, limits, reporter, progress)
-    with together():
-        write_tables(result, csv=csv, curves=curves, overwrite=overwrite)
-        if isinstance(result, DoseComparison):
-            reporter.write(partial(comparison_page, result))
+    with outputs:
+        if evaluated is not None:
+            result = compared(reference, evaluated, Case(""), outputs.report)
+            outputs.write_report(partial(comparison_page, result))
+        elif not isinstance(reference, str | os.PathLike):
+            raise InputError("Pass two doses, or the path of a list of cases.")
+        elif structures is not None or registration is not None:
+            raise InputError(
+                "A cohort's structures and registrations belong in its list or folders."
+            )
         else:
-            reporter.write_cohort(dose_cohort(result, reference))
-    return replace(result, report=reporter.path)
-
-
-def _require_free_tables(
-    csv: PathLike | None, curves: PathLike | None, inputs: Sequence[object], *, overwrite: bool
-) -> None:
-    paths = [Path(path) for path in (csv, curves) if path is not None]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("--csv and --curves name the same file. Give each its own.")
-    for path in paths:
-        require_no_input_in(path, inputs)
-        require_free_file(path, overwrite=overwrite)
-
-
-def _compare_case(
-    reference: DoseSource,
-    evaluated: DoseSource,
-    structures: StructureSource | None,
-    registration: RegistrationSource | None,
-    prescription_gy: float | None,
-    target: str | None,
-    limits: DoseTolerances,
-) -> DoseComparison:
-    return compare_doses(
-        read_dose(reference),
-        read_dose(evaluated),
-        structures=None if structures is None else read_structures(structures),
-        prescription_gy=prescription_gy,
-        target=target,
-        tolerances=limits,
-        links=None if registration is None else read_registration(registration),
-    )
-
-
-def _compare_cohort(
-    path: Path,
-    prescription_gy: float | None,
-    target: str | None,
-    limits: DoseTolerances,
-    reporter: Reporter,
-    progress: Progress,
-) -> DoseCohortComparison:
-    def job(entry: DoseCase) -> DoseComparison:
-        found = _compare_case(
-            entry.files["reference"],
-            entry.files["evaluated"],
-            entry.files.get("structures"),
-            entry.files.get("registration"),
-            entry.prescription_gy or prescription_gy,
-            entry.target or target,
-            limits,
-        )
-        reporter.add_case(dose_row(entry.case.name, found), partial(comparison_page, found))
-        return replace(found, images=None)
-
-    return compare_cohort(find_dose_cases(path), job, cohort=path, limits=limits, progress=progress)
+            cases = find_cases(path := Path(reference), roles=DOSE_PAIRS)
+            result = compare_cohort(
+                cases, job, cohort=path, limits=limits, report=outputs.report, progress=progress
+            )
+            outputs.write_cohort_report(dose_cohort(result, reference))
+        write_tables(result, outputs, csv=csv, curves=curves)
+    return result

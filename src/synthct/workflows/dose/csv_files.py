@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from synthct.io.tables import write_csv
 from synthct.qa.dose.cohort import headline_figures
 from synthct.qa.dose.comparison import DoseComparison
 from synthct.storage.paths import PathLike
-from synthct.workflows.dose.cohort import DoseCohortComparison
+from synthct.workflows.dose.results import DoseCohortComparison
+from synthct.workflows.outputs import Outputs
 
 Row: TypeAlias = dict[str, object]
 
 
 def write_tables(
     result: DoseComparison | DoseCohortComparison,
+    outputs: Outputs,
     *,
     csv: PathLike | None,
     curves: PathLike | None,
-    overwrite: bool,
     beam_model: str | None = None,
 ) -> None:
     """Write a row per structure to `csv` and the DVH curves to `curves`, where they are given.
@@ -35,7 +35,7 @@ def write_tables(
             table += [{"case": f.case, "error": f.reason} for f in result.failures]
         if beam_model:
             table = [{**row, "beam_model": beam_model} for row in table]
-        write_csv(Path(path), table, overwrite=overwrite)
+        outputs.write_csv(Path(path), table)
 
 
 def _figure_rows(result: DoseComparison) -> Iterator[Row]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,26 +13,24 @@ from synthct.core.verdict import reasons
 from synthct.core.volume import Volume
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL
 from synthct.qa.dose.comparison import DoseComparison
+from synthct.qa.dose.validity import noise_check
+from synthct.recalculation.calculation import Calculation
 from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_checked, number
 from synthct.report.charts import COLOUR_COUNT, Chart, Series, colour_of
 from synthct.report.cohort import CaseRow, Cohort
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import GAMMA, HOUNSFIELD, Scale, difference_scale, dose_scale
-from synthct.report.views import Layer, Views
-from synthct.sampling.rasterise import coverage
-from synthct.sampling.resample import resample
-from synthct.workflows.dose.tables import by_importance, structure_table
-from synthct.workflows.outputs import failure_reasons
-from synthct.workflows.predict.report import (
+from synthct.report.scans import (
     provenance_labels,
     provenance_section,
     provenance_warnings,
 )
-
-if TYPE_CHECKING:
-    from synthct.workflows.dose.calculate import CalculatedDose, Calculation
-    from synthct.workflows.dose.check_case import DoseCheck
-    from synthct.workflows.dose.cohort import DoseCohortComparison
+from synthct.report.views import Layer, Views
+from synthct.sampling.rasterise import coverage
+from synthct.sampling.resample import resample
+from synthct.workflows.batch import failure_reasons
+from synthct.workflows.dose.results import CalculatedDose, DoseCheck, DoseCohortComparison
+from synthct.workflows.dose.tables import by_importance, structure_table
 
 _LABELS = ("reference", "evaluated")
 _DIFFERENCE_REACH_PERCENT = 5
@@ -43,8 +40,6 @@ _GIVEN_DOSES = "The doses are as given. Any that synthct calculated has a generi
 
 def calculation_page(result: CalculatedDose, ct: Scan) -> Page:
     """Compose the report of `dose calculate`."""
-    from synthct.qa.dose.validity import noise_check  # It loads the engine.
-
     dose, calculation = result.dose.volume, result.calculation
     views = Views.of(
         [Layer("CT", ct.volume, HOUNSFIELD)],
@@ -69,17 +64,16 @@ def calculation_page(result: CalculatedDose, ct: Scan) -> Page:
 
 def comparison_page(result: DoseComparison) -> Page:
     """Compose the report of `dose compare` for one case."""
-    assert result.images is not None
-    reference, evaluated = result.images.doses
+    assert result.doses
+    assert result.contours
+    reference, evaluated = result.doses
     greys = Scale((0, float(reference.volume.array.max())), (0, 200), "Gy")
-    doses = (result.images.reference, result.images.evaluated)
     images = [
-        Layer(f"{label.title()} dose", d, greys) for label, d in zip(_LABELS, doses, strict=True)
+        Layer(f"{label.title()} dose", d.volume, greys)
+        for label, d in zip(_LABELS, result.doses, strict=True)
     ]
     views = _views(result, images, [], _GIVEN_DOSES)
-    subject = patient_facts(
-        reference.identity, evaluated.identity, result.images.structures.identity
-    )
+    subject = patient_facts(reference.identity, evaluated.identity, result.contours.identity)
     subject |= {"Reference": reference.name, "Evaluated": evaluated.name}
     banner = Banner.of(result.verdict, [*result.reasons, *not_checked(result.checks)])
     sections = _sections(result, views, _LABELS)
@@ -88,17 +82,19 @@ def comparison_page(result: DoseComparison) -> Page:
 
 def check_page(result: DoseCheck) -> Page:
     """Compose the report of `dose check` for one case."""
-    assert result.images is not None
-    assert result.scans is not None
+    assert result.doses
+    assert result.contours
+    assert result.scans
+    reference, evaluated = result.doses
     beam_model, labels = result.calculation.beam_model, result.labels
     named = dict(zip(("CT", "sCT")[-len(result.scans) :], result.scans, strict=True))
     images = [Layer(name, scan.volume, HOUNSFIELD) for name, scan in named.items()]
-    wash = dose_scale(float(result.images.reference.array.max()))
+    wash = dose_scale(float(reference.volume.array.max()))
     doses = [
-        Layer(f"Dose, {labels[1]}", result.images.evaluated, wash),
-        Layer(f"Dose, {labels[0]}", result.images.reference, wash, under=0),
+        Layer(f"Dose, {labels[1]}", evaluated.volume, wash),
+        Layer(f"Dose, {labels[0]}", reference.volume, wash, under=0),
     ]
-    others = (result.images.doses[0].identity, result.images.structures.identity)
+    others = (reference.identity, result.contours.identity)
     subject = patient_facts(*(scan.identity for scan in result.scans), *others)
     subject |= {name: scan.name for name, scan in named.items()} | {"Plan": result.calculation.plan}
     sections = [
@@ -140,9 +136,10 @@ def dose_cohort(result: DoseCohortComparison, cases: object, *, engine: object =
     """Compose the report of many cases. With an `engine`, synthct calculated their doses."""
     # The check that lists cases by name says nothing that the table of cases does not.
     checks = [check for check in result.checks if check.name != "cases"]
-    doubtful = sum(case.verdict != "pass" for case in result.cases.values())
+    not_passed = sum(case.verdict != "pass" for case in result.cases.values())
     remarks = reasons(checks) or [check.message for check in checks]
-    remarks += [f"{doubtful} of {result.case_count} cases did not pass."] * bool(doubtful)
+    if not_passed:
+        remarks.append(f"{not_passed} of {result.case_count} cases did not pass.")
     differences = sorted(
         (case.target_difference_percent for case in result.cases.values()),
         key=lambda percent: -np.nan_to_num(abs(percent)),
@@ -167,8 +164,8 @@ def dose_cohort(result: DoseCohortComparison, cases: object, *, engine: object =
 
 def drawn_structures(result: DoseComparison) -> list[Structure]:
     """Return the targets, then the organs with the highest mean dose, while colours last."""
-    assert result.images is not None
-    return list(map(result.images.structures.named, by_importance(result)[:COLOUR_COUNT]))
+    assert result.contours
+    return list(map(result.contours.named, by_importance(result)[:COLOUR_COUNT]))
 
 
 def hot_centre_mm(dose: Volume) -> list[float]:
@@ -180,11 +177,13 @@ def hot_centre_mm(dose: Volume) -> list[float]:
 def _views(
     result: DoseComparison, images: Sequence[Layer], doses: Sequence[Layer], caption: str
 ) -> Views:
-    assert result.images is not None
-    reference, evaluated = result.images.reference, result.images.evaluated
+    assert result.doses
+    assert result.analysis
+    reference, evaluated = result.doses[0].volume, result.analysis.evaluated
     difference = resample(evaluated, reference.grid, fill=None).array - reference.array
     difference *= coverage(evaluated.grid, reference.grid) * (100 / result.prescription_gy)
-    gamma = result.images.gamma_map()
+    criterion = result.tolerances.gamma.criterion
+    gamma = result.analysis.map(criterion)
     overlays = [
         *doses,
         Layer(
@@ -192,9 +191,7 @@ def _views(
             reference.with_array(difference),
             difference_scale(_DIFFERENCE_REACH_PERCENT, "% of prescription"),
         ),
-        Layer(
-            f"Gamma {result.images.criterion}", gamma.with_array(np.nan_to_num(gamma.array)), GAMMA
-        ),
+        Layer(f"Gamma {criterion}", gamma.with_array(np.nan_to_num(gamma.array)), GAMMA),
     ]
     return Views.of(
         images,

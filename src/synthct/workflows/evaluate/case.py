@@ -15,7 +15,6 @@ from synthct.core.provenance import REGISTERED
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import overall, reasons
 from synthct.core.volume import Array, Volume
-from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.cases import case_in_folder
 from synthct.io.images import ImageSource, read_mask, read_scan
 from synthct.metrics.evaluation import BODY_MASK, Evaluation, ScoredImages
@@ -23,6 +22,7 @@ from synthct.metrics.geometry import GeometryScores, geometry_scores, region_lab
 from synthct.metrics.image import image_scores
 from synthct.sampling.rasterise import coverage
 from synthct.sampling.resample import resample
+from synthct.workflows.inputs import read_ct
 
 
 def evaluate_case(
@@ -43,7 +43,10 @@ def evaluate_case(
         labels: The label images of the sCT and of the CT.
     """
     scored_labels = region_labels(region) if region else None
-    synthetic, real = thread_map(_read_ct, (("The sCT", _sct_in(sct)), ("The CT", ct)))
+    synthetic, real = thread_map(
+        lambda named: read_ct(named[1], name=named[0], may_be_poor=True),
+        (("The sCT", _sct_in(sct)), ("The CT", ct)),
+    )
     if _is_sct(real) and not _is_sct(synthetic):
         raise InputError(
             f"{real.name} is a synthetic CT. Give the sCT first and the real CT second."
@@ -90,17 +93,6 @@ def _sct_in(source: ImageSource) -> ImageSource:
     if not case.sct and (case.ct or case.source):
         raise InputError(f"{source} is a patient's folder with nothing named sct. Pass the sCT.")
     return case.sct or source
-
-
-def _read_ct(named: tuple[str, ImageSource]) -> Scan:
-    name, source = named
-    scan = read_scan(source, modality="CT")
-    if scan.name == Scan.name:
-        scan = replace(scan, name=name)
-    if scan.acquisition.modality == "MR":
-        raise InputError(f"{scan.name} is an MR. Pass a synthetic CT and a real CT.")
-    require_hounsfield(scan, may_be_poor=True)
-    return scan
 
 
 def _on_grid_of(ct: Scan, sct: Scan, placed: Grid) -> tuple[Volume, Array, list[str]]:

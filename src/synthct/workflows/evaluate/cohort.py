@@ -1,8 +1,8 @@
 """Score one method's synthetic CTs over a cohort, and compare them with a second's."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,32 +12,12 @@ from synthct.core.progress import Progress
 from synthct.io.cases import find_cases, is_cohort
 from synthct.io.images import ImageSource
 from synthct.metrics.evaluation import Evaluation
-from synthct.metrics.statistics import PairedDifference, Summary, paired_difference, summarise
-from synthct.workflows.batch import Failure, require_some_result, run_batch
+from synthct.metrics.statistics import PairedDifference, paired_difference, summarise
+from synthct.workflows.batch import require_some_result, run_batch
 from synthct.workflows.evaluate.report import evaluation_page, evaluation_row
+from synthct.workflows.evaluate.results import CohortEvaluation
 from synthct.workflows.inputs import outputs_in
-from synthct.workflows.outputs import Reporter
-
-
-@dataclass(frozen=True)
-class CohortEvaluation:
-    """One method's scores over a cohort.
-
-    Attributes:
-        case_count: All the cases listed. Each is in `cases` or in `failures`.
-        summary: By the names of `Evaluation.figures`, over the cases that were scored.
-        versus: The second method's scores, if one was given.
-        paired: This method minus the second, over the cases that both have.
-    """
-
-    case_count: int
-    cases: Mapping[str, Evaluation]
-    failures: Sequence[Failure]
-    summary: Mapping[str, Summary]
-    notes: Sequence[str]
-    versus: "CohortEvaluation | None" = None
-    paired: Mapping[str, PairedDifference] | None = None
-    report: Path | None = None
+from synthct.workflows.outputs import Outputs
 
 
 def evaluate_cohort(
@@ -46,7 +26,7 @@ def evaluate_cohort(
     cases: Sequence[Case],
     score: Callable[[Case, Path], Evaluation],
     *,
-    reporter: Reporter,
+    outputs: Outputs,
     progress: Progress,
 ) -> CohortEvaluation:
     """Score the sCTs of one or two methods. The report shows the cases of the first."""
@@ -54,7 +34,7 @@ def evaluate_cohort(
     def job(case: Case, *, find_sct: Callable[[str], Path], shown: bool) -> Evaluation:
         found = score(case, find_sct(case.name))
         if shown:
-            reporter.add_case(evaluation_row(case.name, found), partial(evaluation_page, found))
+            outputs.add_case(evaluation_row(case.name, found), partial(evaluation_page, found))
         return replace(found, images=None)
 
     results: list[CohortEvaluation] = []
@@ -84,9 +64,9 @@ def _sct_finder(
             raise InputError(f"{scts} has no sct for it.")
 
         return find, []
-    outputs = outputs_in(scts, "sCT")
-    spare = outputs.unclaimed([case.name for case in cases])
-    return outputs.of, [f"{path} belongs to no case, and is not scored." for path in spare]
+    folder = outputs_in(scts, "sCT")
+    spare = folder.unclaimed([case.name for case in cases])
+    return folder.of, [f"{path} belongs to no case, and is not scored." for path in spare]
 
 
 def _paired(first: CohortEvaluation, second: CohortEvaluation) -> dict[str, PairedDifference]:

@@ -6,26 +6,32 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
 from synthct.core.progress import Progress, silent
 from synthct.core.scan import Scan
-from synthct.io.cases import case_in_folder, find_cases, is_cohort
+from synthct.io.cases import find_cases, is_cohort
 from synthct.io.images import ImageSource, read_scan
 from synthct.io.segmentation import require_totalsegmentator
-from synthct.io.tables import write_csv
 from synthct.metrics.evaluation import Evaluation
 from synthct.metrics.geometry import SCORED_REGIONS, region_labels
-from synthct.storage.paths import PathLike, require_no_input_in
-from synthct.storage.safe_write import require_free_file, together
+from synthct.storage.paths import PathLike
 from synthct.workflows.evaluate.case import evaluate_case
-from synthct.workflows.evaluate.cohort import CohortEvaluation, evaluate_cohort
+from synthct.workflows.evaluate.cohort import evaluate_cohort
 from synthct.workflows.evaluate.report import evaluation_cohort, evaluation_page
-from synthct.workflows.inputs import outputs_in, require_not_swapped
-from synthct.workflows.outputs import ReportChoice, Reporter
+from synthct.workflows.evaluate.results import CohortEvaluation
+from synthct.workflows.inputs import (
+    optional_registration,
+    outputs_in,
+    patient_folder,
+    require_not_swapped,
+)
+from synthct.workflows.outputs import Outputs, Place, ReportChoice
 
 
+@checked_arguments
 def evaluate(
     sct: ImageSource,
     ct: ImageSource,
@@ -64,12 +70,11 @@ def evaluate(
     For a cohort, `mask` and `labels` are folders with an image per case.
     """
     require_not_swapped(cases=ct, scts=sct)
+    inputs = (sct, ct, mask, registration, source, versus, *(labels or ()))
+    outputs = Outputs(overwrite=overwrite, inputs=inputs)
     if csv is not None:
-        require_no_input_in(
-            Path(csv), (sct, ct, mask, registration, source, versus, *(labels or ()))
-        )
-        require_free_file(Path(csv), overwrite=overwrite)
-    reporter = Reporter.of(report, anonymous=anonymous, overwrite=overwrite)
+        outputs.claim(Place(Path(csv)))
+    outputs.claim_report(report, anonymous=anonymous)
     if region:
         region_labels(region)
     if segment and not labels:
@@ -92,22 +97,22 @@ def evaluate(
         cases = find_cases(Path(ct), modality=None if deform else "MR")
         score = scoring.for_cohort(mask, labels)
         result = evaluate_cohort(
-            methods, Path(ct), cases, score, reporter=reporter, progress=progress
+            methods, Path(ct), cases, score, outputs=outputs, progress=progress
         )
     elif versus is not None:
         raise InputError("--versus compares two methods over a cohort. Pass a cohort as the CT.")
     else:
-        case = _patient(ct, deform=deform)
+        case = patient_folder(ct, None if deform else "MR", needs="ct")
         result = scoring.run(case, sct, case.ct or ct, mask, labels, registration, source)
-    with together():
+    with outputs:
         if csv is not None:
-            write_csv(Path(csv), _rows(result), overwrite=overwrite)
+            outputs.write_csv(Path(csv), _rows(result))
         if isinstance(result, Evaluation):
-            reporter.write(partial(evaluation_page, result))
+            outputs.write_report(partial(evaluation_page, result))
         else:
             subject = {"sCTs": sct, "CTs": ct, "Masks": mask, "Second method": versus}
-            reporter.write_cohort(evaluation_cohort(result, subject, scoring))
-    return replace(result, report=reporter.path)
+            outputs.write_cohort_report(evaluation_cohort(result, subject, scoring))
+    return replace(result, report=outputs.report)
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,7 @@ class _Scoring:
             sct,
             ct,
             mask=case.mask if mask is None else mask,
-            links=_links(registration or case.registration),
+            links=optional_registration(registration or case.registration),
             deform_onto=_source(source, case) if self.deform else None,
             labels=(labels[0], labels[1]) if labels else None,
             segment=self.segment,
@@ -154,26 +159,6 @@ class _Scoring:
             return self.run(case, sct, case.ct, masks.of(case.name) if masks else None, own_labels)
 
         return score
-
-
-def _patient(ct: ImageSource, *, deform: bool) -> Case:
-    """Return what lies beside the CT if it is given as a patient's folder."""
-    if isinstance(ct, str | os.PathLike) and Path(ct).is_dir():
-        case = case_in_folder(Path(ct), modality=None if deform else "MR")
-        if case.ct and case.problem:
-            raise InputError(case.problem)
-        if case.ct:
-            return case
-    return Case("")
-
-
-def _links(registration: PathLike | FrameLinks | None) -> FrameLinks | None:
-    if registration is None:
-        return None
-
-    from synthct.io.rt.registration import read_registration
-
-    return read_registration(registration)
 
 
 def _source(source: ImageSource | None, case: Case) -> Scan:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,17 +14,15 @@ from synthct.report.charts import Chart, Series, colour_of
 from synthct.report.cohort import CaseRow, Cohort
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import HOUNSFIELD, difference_scale
-from synthct.report.views import Layer, Views
-from synthct.workflows.evaluate import tables
-from synthct.workflows.outputs import failure_reasons
-from synthct.workflows.predict.report import (
+from synthct.report.scans import (
     provenance_labels,
     provenance_section,
     provenance_warnings,
 )
-
-if TYPE_CHECKING:
-    from synthct.workflows.evaluate.cohort import CohortEvaluation
+from synthct.report.views import Layer, Views
+from synthct.workflows.batch import failure_reasons
+from synthct.workflows.evaluate import tables
+from synthct.workflows.evaluate.results import CohortEvaluation
 
 _NOT_JUDGED = "HU error has no agreed pass mark. Judge an sCT by dose, with synthct dose check."
 _ERROR = difference_scale(300, "HU")

@@ -1,31 +1,42 @@
-"""Read the scans of one `predict` call, and write their results."""
+"""Read one scan, predict it and write its results. A cohort does this for each of its cases."""
 
 from __future__ import annotations
 
 import functools
-import glob
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from synthct.core.case import Case
-from synthct.core.errors import CheckError, InputError
+from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.scan import Modality, Scan
-from synthct.io.cases import case_in_folder, find_cases
+from synthct.core.structures import StructureSet
 from synthct.io.dicom.equipment import Equipment
+from synthct.io.formats.image_file import write_image_file
 from synthct.io.images import ImageSource, has_image_suffix, read_mask, read_scan
-from synthct.storage.paths import require_apart, require_apart_from_cohort, require_no_input_in
-from synthct.storage.safe_write import output_folder, remove, require_free_folder, together
-from synthct.workflows.batch import Failure, batch_exit_status, require_some_result, run_batch
-from synthct.workflows.outputs import REPORT_NAME, ReportChoice, Reporter
-from synthct.workflows.predict import planning_files
-from synthct.workflows.predict.map_files import MapFiles
-from synthct.workflows.predict.report import prediction_cohort, prediction_page, prediction_row
-from synthct.workflows.predict.scan import Prediction, Predictor
-from synthct.workflows.sct_files import Destination, files_in_sct_folders, names_of_scts
+from synthct.report.files import report_beside
+from synthct.workflows.inputs import optional_registration, optional_structures
+from synthct.workflows.outputs import Outputs, ReportChoice
+from synthct.workflows.predict import places
+from synthct.workflows.predict.report import prediction_page, prediction_row
+from synthct.workflows.predict.results import Prediction
+from synthct.workflows.predict.scan import predict_scan
+from synthct.workflows.sct_files import (
+    masks_folder,
+    sct_path,
+    write_masks,
+    write_registration_files,
+    write_sct,
+)
+
+if TYPE_CHECKING:
+    from synthct.io.rt.registration import RegistrationSource
+    from synthct.io.rt.structures import StructureSource
+    from synthct.synthesis.ensemble import Ensemble
+    from synthct.synthesis.planning_ct import Planning
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Patient:
 
     Attributes:
         reference: A DICOM series in the same coordinates, which gives all the rest.
-        position: Such as `HFS`.
+        position: The patient position, such as `HFS`.
     """
 
     reference: ImageSource | None = None
@@ -43,201 +54,150 @@ class Patient:
     position: str | None = None
 
 
-@dataclass(frozen=True)
-class CohortPrediction:
-    """The verdict on each case that gave an sCT, and why the others gave none."""
+@dataclass(frozen=True, kw_only=True)
+class PredictionRequest:
+    """The arguments of `synthct.predict`.
 
-    cases: Mapping[str, Prediction]
-    failures: Sequence[Failure]
-    report: Path | None
+    Attributes:
+        extras: Where to write the result's `uncertainty`, `origins` and `warp`, if anywhere.
+    """
 
-    @property
-    def exit_status(self) -> int:
-        failed = any(case.verdict == "fail" for case in self.cases.values())
-        return CheckError.exit_status if failed else batch_exit_status(self.failures)
-
-
-@dataclass(frozen=True)
-class Job:
-    """What is the same for every scan of one call."""
-
-    predictor: Predictor
+    source: ImageSource
+    output: Path | None
+    ensemble: Ensemble | None
+    planning_ct: ImageSource | None
+    registration: RegistrationSource | None
+    structures: StructureSource | None
+    frame: Literal["source", "planning"]
+    couch: bool
     modality: Modality | None
+    mask: ImageSource | None
+    series: str | None
     region: str | None
-    planning: planning_files.PlanningFiles | None
+    patient: Patient | None
     equipment: Equipment
-    exported: Path | None
+    extras: Mapping[str, Path]
     force: bool
     report: ReportChoice
     anonymous: bool
-    overwrite: bool
-    progress: Progress
 
-    def single(
-        self,
-        source: ImageSource,
-        output: Path | None,
-        series: str | None,
-        mask: ImageSource | None,
-        patient: Patient | None,
-        maps: MapFiles,
-    ) -> Prediction:
-        """Predict a scan or a patient's folder."""
-        case = Case("") if series else _patient_folder(source, self.modality)
-        scan = read_scan(
-            case.source or source, modality=case.modality or self.modality, series=series
-        )
-        if patient:
-            scan = _with_patient(scan, patient)
-        mask = case.mask if mask is None else mask
-        like = next(iter(case.source.values()), source)
-        destination = None
-        if output:
-            destination = Destination.chosen(output, like=like, scan=scan, overwrite=self.overwrite)
-        written = destination.path if destination else None
-        given = source.values() if isinstance(source, Mapping) else [source]
-        inputs = [*given, mask, patient and patient.reference, *replace(case, sct=None).files]
-        self._require_free(destination, maps, case=case, inputs=inputs)
-        reporter = Reporter.of(
-            self.report, written, anonymous=self.anonymous, overwrite=self.overwrite
-        )
-        with together():
-            result = self._one(scan, case, mask, destination, reporter, self.progress)
-            maps.write(result, force=self.force, overwrite=self.overwrite)
-            return replace(result, report=reporter.write(lambda: prediction_page(result, scan)))
+    @property
+    def uses_own_ct(self) -> bool:
+        ct = self.planning_ct
+        return isinstance(ct, str | os.PathLike) and os.fspath(ct) == "own"
 
-    def _require_free(
-        self,
-        destination: Destination | None,
-        maps: MapFiles,
-        *,
-        case: Case,
-        inputs: Sequence[object],
-    ) -> None:
-        planning = self.planning and self.planning.of(case)
-        if planning:
-            inputs = [*inputs, planning.ct, planning.structures, planning.registration]
-        structures = planning is not None and planning.structures is not None
-        outputs = destination.paths(structures=structures) if destination else []
-        outputs += filter(None, (maps.uncertainty, maps.origins, self.exported))
-        require_apart(outputs)
-        for path in outputs:
-            require_no_input_in(path, inputs)
-        if self.exported:
-            ours = planning_files.REGISTRATION_FILES
-            require_free_folder(self.exported, overwrite=self.overwrite, ours=ours)
-        maps.require_writable(() if planning else self.predictor.models, overwrite=self.overwrite)
+    def structures_of(self, case: Case) -> StructureSet | None:
+        own = case.structures if self.uses_own_ct else None
+        return optional_structures(self.structures or own)
 
-    def _one(
-        self,
-        scan: Scan,
-        case: Case,
-        mask: ImageSource | None,
-        destination: Destination | None,
-        reporter: Reporter,
-        progress: Progress,
-    ) -> Prediction:
-        planning = self.planning.of(case).read() if self.planning else None
-        structures = bool(planning and planning.structures)
-        if destination:
-            destination = replace(destination, equipment=self.equipment)
-            destination.require_writable(scan, structures=structures)
-        inside = None if mask is None else read_mask(mask, like=scan.grid)
-        result = self.predictor.predict(
-            scan,
-            mask=inside,
-            region=self.region or case.region,
-            progress=progress,
-            planning=planning,
-        )
-        withheld = result.verdict == "fail" and not self.force
-        if destination and result.sct:
-            reporter.withdraw()
-            if withheld:
-                destination.withdraw(scan, structures=structures)
+    def planning_of(self, case: Case) -> Planning | None:
+        """Read the planning CT and what goes with it; with `own`, those of the case."""
+        if self.planning_ct is None:
+            return None
+        from synthct.synthesis.planning_ct import Planning
+
+        own = case if self.uses_own_ct else Case("")
+        if self.uses_own_ct and own.ct is None:
+            raise InputError("The case has no CT of its own. List one, or give its path.")
+        links = optional_registration(self.registration or own.registration)
+        ct = read_scan(own.ct or self.planning_ct, modality="CT")
+        return Planning(ct, links, self.frame, self.couch, self.structures_of(case))
+
+
+def predict_case(
+    case: Case,
+    request: PredictionRequest,
+    outputs: Outputs,
+    *,
+    in_cohort: bool,
+    progress: Progress = silent,
+) -> Prediction:
+    """Make and stage one sCT and its report. A cohort has claimed its whole folder already."""
+    source = case.source if case.source or in_cohort else request.source
+    scan = read_scan(source, modality=case.modality or request.modality, series=request.series)
+    if request.patient:
+        scan = _with_patient(scan, request.patient)
+    planning, output, path = request.planning_of(case), request.output, None
+    if output and in_cohort:
+        path = sct_path(output / places.stem_of(case.name), scan, like=source)
+    elif output:
+        path = places.single_path(output, scan, like=source)
+    if path and scan.identity and not has_image_suffix(path):
+        from synthct.io.dicom.ct_series import require_dicom_facts
+
+        require_dicom_facts(scan)
+    if not in_cohort:
+        _require_uncertainty(request)
+        structures = planning.structures if planning else None
+        places.claim_single(outputs, path, structures, request.extras)
+        outputs.claim_report(request.report, path, anonymous=request.anonymous)
+
+    mask = case.mask if request.mask is None else request.mask
+    result = predict_scan(
+        scan,
+        request.ensemble,
+        planning=planning,
+        mask=None if mask is None else read_mask(mask, like=scan.grid),
+        region=request.region or case.region,
+        progress=progress,
+    )
+    if result.verdict != "fail" or request.force:
+        _write(result, scan, planning, path, request, outputs)
+        result = replace(result, output=path)
+    elif unwritten := [*filter(None, [path]), *request.extras.values()]:
+        if output and in_cohort:
+            unwritten = places.files_of_case(output, case.name)
+        elif path and path.exists():
+            unwritten += filter(outputs.is_claimed, (masks_folder(path), report_beside(path)))
+        moved = outputs.set_aside(unwritten, beside=output or unwritten[0])
+        result = replace(result, superseded=moved)
+
+    report = (path and report_beside(path)) if in_cohort else outputs.report
+    page = functools.cache(lambda: prediction_page(result, scan))
+    if report and outputs.report:
+        outputs.write_report(page, report)
+        result = replace(result, report=report)
+    if in_cohort:
+        outputs.add_case(prediction_row(case.name, result), page)
+    return result
+
+
+def _write(
+    result: Prediction,
+    scan: Scan,
+    planning: Planning | None,
+    path: Path | None,
+    request: PredictionRequest,
+    outputs: Outputs,
+) -> None:
+    assert result.sct
+    if path:
+        as_masks = result.structures if has_image_suffix(path) else None
+        with outputs.staged(path) as partial:
+            in_series = None if as_masks else result.structures
+            write_sct(result.sct, partial, scan, result.provenance, request.equipment, in_series)
+        if as_masks:
+            with outputs.staged(masks_folder(path)) as partial:
+                write_masks(as_masks, result.sct.grid, partial)
+    for name, extra in request.extras.items():
+        with outputs.staged(extra) as partial:
+            if name == "warp" and planning and result.warp:
+                write_registration_files(result.warp, partial, scan=scan, ct=planning.ct)
             else:
-                destination.write(
-                    result.sct,
-                    scan=scan,
-                    provenance=result.provenance,
-                    structures=result.structures,
-                )
-                result = replace(result, output=destination.path)
-        if self.exported and planning and result.warp and not withheld:
-            planning_files.export_registration(
-                result.warp, self.exported, scan=scan, ct=planning.ct, overwrite=self.overwrite
+                write_image_file(getattr(result, name), partial)
+
+
+def _require_uncertainty(request: PredictionRequest) -> None:
+    if "uncertainty" not in request.extras:
+        return
+    if request.planning_ct is not None or not request.ensemble:
+        raise InputError("There is no uncertainty with a planning CT. Leave out --uncertainty.")
+    for model in request.ensemble.models:
+        if model.card.calibration is None:
+            raise InputError(
+                f"{model.folder} had no validation cases, so its uncertainty is not calibrated. "
+                "Train it on more patients, or leave out --uncertainty."
             )
-        elif self.exported and self.overwrite:
-            remove(self.exported)
-        return result
-
-    def cohort(self, path: Path, output: Path | None) -> CohortPrediction:
-        """Predict each case of a folder or CSV."""
-        if output and has_image_suffix(output):
-            raise InputError(f"{path} holds several cases, so {output} must be a folder.")
-        cases = find_cases(path, modality=self.modality)
-        if output:
-            require_apart_from_cohort(output, path, (replace(case, sct=None) for case in cases))
-        reporter = Reporter.of(
-            self.report, output, inside=True, anonymous=self.anonymous, overwrite=self.overwrite
-        )
-        if self.region and self.predictor.models:
-            self.predictor.ensemble(modality=cases[0].modality, region=self.region)
-        with together():
-            with self._cohort_folder(output, cases) if output else nullcontext() as folder:
-                results, failures = run_batch(
-                    cases,
-                    lambda case: self._listed(case, folder, output, reporter),
-                    stage="Predicting",
-                    progress=self.progress,
-                )
-                require_some_result(results, failures, cohort=path)
-            reporter.withdraw()
-            summary = prediction_cohort(reporter.gallery.rows, failures, path)
-            return CohortPrediction(results, failures, reporter.write_cohort(summary))
-
-    def _cohort_folder(self, output: Path, cases: Sequence[Case]) -> AbstractContextManager[Path]:
-        """Only the results of these very cases are ever replaced."""
-        scts = [glob.escape(name) for case in cases for name in names_of_scts(_stem(case))]
-        ours = [*scts, *(f"{name}.{REPORT_NAME}" for name in scts), REPORT_NAME]
-        nested = (*ours, *files_in_sct_folders())
-        return output_folder(output, overwrite=self.overwrite, ours=ours, nested=nested)
-
-    def _listed(
-        self, case: Case, folder: Path | None, final: Path | None, cohort: Reporter
-    ) -> Prediction:
-        """Write one case and its own report to `folder`, which will be renamed to `final`."""
-        scan = read_scan(case.source, modality=case.modality)
-        like = next(iter(case.source.values()))
-        stem = folder and folder / _stem(case)
-        destination = (
-            Destination.named(stem, like=like, scan=scan, overwrite=False) if stem else None
-        )
-        written = destination.path if destination else None
-        own = Reporter.of(bool(cohort.path), written, anonymous=cohort.anonymous, overwrite=False)
-        with together():
-            result = self._one(scan, case, case.mask, destination, own, silent)
-            if final:
-                sct, report = (path and final / path.name for path in (result.output, own.path))
-                result = replace(result, output=sct, report=report)
-            page = functools.cache(lambda: prediction_page(result, scan))
-            own.write(page)
-            cohort.add_case(prediction_row(case.name, result), page)
-        return result.without_images()
-
-
-def _stem(case: Case) -> str:
-    return f"sct_{case.name}"
-
-
-def _patient_folder(source: ImageSource, modality: Modality | None) -> Case:
-    """Return what a patient's folder names; for anything else, a case with no files."""
-    if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):
-        return Case("")
-    case = case_in_folder(Path(source), modality=modality)
-    if case.source and case.problem:
-        raise InputError(case.problem)
-    return case if case.source else Case("")
 
 
 def _with_patient(scan: Scan, patient: Patient) -> Scan:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from synthct.core.arguments import checked_arguments
+from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.settings import load_settings
-from synthct.io.cases import is_cohort
+from synthct.io.cases import find_cases, is_cohort
 from synthct.io.dicom.equipment import Equipment
-from synthct.io.images import ImageSource
-from synthct.storage.paths import PathLike
-from synthct.workflows.outputs import ReportChoice
-from synthct.workflows.predict.case import CohortPrediction, Job, Patient
-from synthct.workflows.predict.map_files import MapFiles
-from synthct.workflows.predict.planning_files import PlanningFiles
-from synthct.workflows.predict.scan import Prediction, Predictor
+from synthct.io.images import ImageSource, has_image_suffix
+from synthct.storage.paths import PathLike, require_outside_cohort
+from synthct.workflows.batch import require_some_result, run_batch
+from synthct.workflows.inputs import patient_folder
+from synthct.workflows.outputs import Outputs, ReportChoice
+from synthct.workflows.predict.case import Patient, PredictionRequest, predict_case
+from synthct.workflows.predict.places import cohort_place, files_of_case
+from synthct.workflows.predict.report import prediction_cohort
+from synthct.workflows.predict.results import CohortPrediction, Prediction
 
 if TYPE_CHECKING:
     from synthct.io.rt.registration import RegistrationSource
@@ -26,9 +31,8 @@ if TYPE_CHECKING:
     from synthct.learning.hardware import DeviceName, Precision
     from synthct.learning.store import ModelSource
 
-__all__ = ["CohortPrediction", "Patient", "predict"]
 
-
+@checked_arguments
 def predict(
     source: ImageSource,
     output: PathLike | None = None,
@@ -89,51 +93,87 @@ def predict(
             none. It is written whatever the verdict.
         anonymous: Leave patients, case names and files out of the report.
     """
-    planning = None
-    if planning_ct is not None:
-        planning = PlanningFiles(planning_ct, registration, structures, frame, couch)
-    elif registration or structures or couch or export_registration or origins or frame != "source":
+    needs_ct = registration or structures or couch or export_registration or origins
+    if planning_ct is None and (needs_ct or frame != "source"):
         raise InputError(
             "A registration, a frame, structures, a couch and origins need --planning-ct."
         )
+    ensemble = None
     if model:
-        predictor = Predictor.load(
+        from synthct.synthesis.ensemble import Ensemble
+
+        ensemble = Ensemble.load(
             model, device=device, precision=precision, settings=settings, mirror=mirror, seed=seed
         )
-    elif planning is None:
+        modality = modality or ensemble.modality  # type: ignore[assignment]
+    elif planning_ct is None:
         raise InputError(
             "Give --planning-ct, or --model: a folder that `synthct train` wrote, or a bundled "
             "model such as t1-limbs."
         )
     elif mask is not None or settings or mirror:
         raise InputError("A mask, steps, settings and mirrors are for a model. Give --model.")
-    else:
-        predictor = Predictor()
     if not isinstance(equipment, Equipment):
         equipment = load_settings(Equipment, Path(equipment)) if equipment else Equipment()
-    job = Job(
-        predictor=predictor,
-        modality=modality or predictor.modality,
+    extras = {"uncertainty": uncertainty, "origins": origins, "warp": export_registration}
+    request = PredictionRequest(
+        source=source,
+        output=None if output is None else Path(output),
+        ensemble=ensemble,
+        planning_ct=planning_ct,
+        registration=registration,
+        structures=structures,
+        frame=frame,
+        couch=couch,
+        modality=modality,
+        mask=mask,
+        series=series,
         region=region,
-        planning=planning,
+        patient=patient,
         equipment=equipment,
-        exported=_path(export_registration),
+        extras={name: Path(path) for name, path in extras.items() if path is not None},
         force=force,
         report=report,
         anonymous=anonymous,
-        overwrite=overwrite,
-        progress=progress,
     )
-    if series or not (isinstance(source, str | os.PathLike) and is_cohort(Path(source))):
-        maps = MapFiles(_path(uncertainty), _path(origins))
-        return job.single(source, _path(output), series, mask, patient, maps)
-    if mask is not None or patient or export_registration or uncertainty or origins:
+    channels = source.values() if isinstance(source, Mapping) else [source]
+    inputs = [*channels, planning_ct, registration, structures, mask, patient and patient.reference]
+    with Outputs(overwrite=overwrite, inputs=inputs) as outputs:
+        if not series and isinstance(source, str | os.PathLike) and is_cohort(Path(source)):
+            return _predict_cohort(Path(source), request, outputs, progress)
+        case = Case("") if series else patient_folder(source, modality, needs="source")
+        outputs.protect(replace(case, sct=None).files)
+        return predict_case(case, request, outputs, in_cohort=False, progress=progress)
+
+
+def _predict_cohort(
+    path: Path, request: PredictionRequest, outputs: Outputs, progress: Progress
+) -> CohortPrediction:
+    folder = request.output
+    if request.mask is not None or request.patient or request.extras:
         raise InputError(
             "A mask, a patient, a map of uncertainty or origins, or an exported registration is "
             "for one scan. List masks with their cases."
         )
-    return job.cohort(Path(source), _path(output))
+    cases = find_cases(path, modality=request.modality)
+    if folder and has_image_suffix(folder):
+        raise InputError(f"{path} holds several cases, so {folder} must be a folder.")
+    if folder:
+        outputs.protect(file for case in cases for file in replace(case, sct=None).files)
+        outputs.require_no_input_in(folder)
+        require_outside_cohort(folder, path)
+        outputs.claim(cohort_place(folder, cases, request.structures_of))
+    outputs.claim_report(request.report, folder, inside=True, anonymous=request.anonymous)
+    if request.region and request.ensemble:
+        request.ensemble.chosen_for(cases[0].modality, request.region)
 
+    def job(case: Case) -> Prediction:
+        return predict_case(case, request, outputs, in_cohort=True).without_images()
 
-def _path(given: PathLike | None) -> Path | None:
-    return None if given is None else Path(given)
+    results, failures = run_batch(cases, job, stage="Predicting", progress=progress)
+    require_some_result(results, failures, cohort=path)
+    if folder:
+        for failure in failures:
+            outputs.set_aside(files_of_case(folder, failure.case), beside=folder)
+    outputs.write_cohort_report(prediction_cohort(outputs.gallery.rows, failures, path))
+    return CohortPrediction(results, failures, outputs.superseded, outputs.report)

@@ -6,12 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from synthct.core.frames import place_in_frame
-from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
 from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
@@ -19,14 +17,12 @@ from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_che
 from synthct.report.charts import COLOUR_COUNT
 from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
 from synthct.report.page import Page, patient_facts
-from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, grey_scale_of, share_scale
+from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, share_scale
+from synthct.report.scans import SEEN_IN_TRAINING, provenance_section, source_layers
 from synthct.report.views import Layer, Views
 from synthct.sampling.rasterise import in_frame
-from synthct.workflows.batch import Failure
-from synthct.workflows.outputs import failure_reasons, write_page
-
-if TYPE_CHECKING:
-    from synthct.workflows.predict.scan import Prediction
+from synthct.workflows.batch import Failure, failure_reasons
+from synthct.workflows.predict.results import Prediction
 
 _HEADLINES = {
     "pass": "Pass",
@@ -35,19 +31,6 @@ _HEADLINES = {
 }
 _UNCERTAINTY = "Uncertainty is half the width of the 90% interval."
 _UNCERTAINTY_VOXELS = 6_000_000  # More than a viewer shows.
-_SEEN = "The model saw this scan in training, so it says little about new patients."
-
-
-def write_prediction_report(
-    path: Path,
-    prediction: Prediction,
-    scan: Scan,
-    *,
-    anonymous: bool = False,
-    overwrite: bool = False,
-) -> None:
-    """Write the report of a prediction that still holds its sCT."""
-    write_page(path, prediction_page(prediction, scan), anonymous=anonymous, overwrite=overwrite)
 
 
 def summary_picture(prediction: Prediction, scan: Scan) -> Array:
@@ -99,36 +82,10 @@ def prediction_cohort(rows: Sequence[CaseRow], failures: Sequence[Failure], case
     return Cohort(title, banner, {"Cases": cases}, failure_reasons(failures), Facts({}))
 
 
-def source_layers(scan: Scan) -> list[Layer]:
-    """Return each channel of an MR or CBCT."""
-    modality = scan.acquisition.modality
-    kind = modality if modality in ("MR", "CBCT") else "Source"
-    return [
-        Layer(kind if len(scan.channels) == 1 else f"{kind} {name}", image, grey_scale_of(image))
-        for name, image in scan.channels.items()
-    ]
-
-
-def provenance_section(provenance: Provenance | None) -> Section:
-    """Say how an sCT was made, if synthct made it."""
-    return Section("How the sCT was made", [provenance and Facts.of(provenance)])
-
-
-def provenance_labels(provenance: Provenance | None) -> dict[str, str]:
-    """Return the column that a cohort's table has for an sCT that synthct made."""
-    return {"sCT's verdict": provenance.verdict} if provenance else {}
-
-
-def provenance_warnings(provenance: Provenance | None) -> list[str]:
-    """Return what a reader of an sCT's scores must know of it."""
-    if provenance is None:
-        return []
-    own = f"The sCT was made with the verdict {provenance.verdict}."
-    return [own] * (provenance.verdict != "pass") + [_SEEN] * bool(provenance.trained_on)
-
-
 def _banner(prediction: Prediction) -> Banner:
-    reasons = [*prediction.reasons, *[_SEEN] * bool(prediction.provenance.trained_on)]
+    reasons = list(prediction.reasons)
+    if prediction.provenance.trained_on:
+        reasons.append(SEEN_IN_TRAINING)
     reasons += not_checked(prediction.checks)
     return Banner(prediction.verdict, _HEADLINES[prediction.verdict], reasons)
 
@@ -163,9 +120,9 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
     grid = place_in_frame(sct.grid, scan.grid, names=("The sCT", scan.name), links=links)
     images = [*source_layers(scan), Layer("sCT", Volume(sct.array, grid), HOUNSFIELD)]
     step = math.ceil(math.sqrt(sct.array.size / _UNCERTAINTY_VOXELS))
-    doubt = prediction.make_uncertainty(step) if prediction.make_uncertainty else None
-    overlays = [Layer("Uncertainty", doubt, UNCERTAINTY)] if doubt else []
-    caption = _UNCERTAINTY if doubt else ""
+    uncertainty = prediction.make_uncertainty(step) if prediction.make_uncertainty else None
+    overlays = [Layer("Uncertainty", uncertainty, UNCERTAINTY)] if uncertainty else []
+    caption = _UNCERTAINTY if uncertainty else ""
     if prediction.origins:
         overlays, caption = _origin_layers(Volume(prediction.origins.array, grid))
     carried = prediction.structures.structures if prediction.structures else ()

@@ -15,13 +15,13 @@ from synthct.core.recipe import Preparation
 from synthct.core.scan import Scan
 from synthct.core.verdict import Check
 from synthct.core.version import __version__
-from synthct.imaging.ct_scale import require_hounsfield
 from synthct.io.file_lists import input_files
 from synthct.io.images import has_image_suffix, read_mask, read_scan
 from synthct.storage.checksum import checksum_of, file_checksum
 from synthct.synthesis.pairing import RegisteredPair, make_pair
 from synthct.synthesis.prepared import REAL_CT_CHECK, PairFacts, PreparedData
 from synthct.synthesis.preprocessing import fingerprint
+from synthct.workflows.inputs import optional_registration, read_ct
 
 _PAIR_SETTINGS = {"registration", "bias_correction"}
 # Two cases with the same files may be prepared at once, but give one pair.
@@ -60,7 +60,7 @@ def store_case(case: Case, preparation: Preparation, prepared: PreparedData) -> 
             if facts := prepared.facts(key):
                 reused += 1
             else:
-                ct = ct or _read_ct(case.ct)
+                ct = ct or read_ct(case.ct)
                 if simulation is None:
                     scan, pair, checks = _real_pair(case, ct, preparation)
                 else:
@@ -92,13 +92,15 @@ def _real_pair(
     modality = scan.acquisition.modality
     if modality is None or modality == "CT" or modality != case.modality:
         raise InputError(f"{scan.name} is listed as {case.modality} but is {modality}. Check it.")
-    links = None
-    if case.registration:
-        from synthct.io.rt.registration import read_registration
-
-        links = read_registration(case.registration)
     mask = read_mask(case.mask, like=scan.grid) if case.mask else None
-    pair, checks = make_pair(scan, ct, preparation, modality=modality, mask=mask, links=links)
+    pair, checks = make_pair(
+        scan,
+        ct,
+        preparation,
+        modality=modality,
+        mask=mask,
+        links=optional_registration(case.registration),
+    )
     return scan, pair, [*checks, _patient_check(scan, ct)]
 
 
@@ -107,14 +109,6 @@ def _simulated_pair(ct: Scan, *, seed: int) -> tuple[Scan, RegisteredPair, list[
 
     scan = simulate_cbct(ct.volume, seed=seed)
     return scan, *make_pair(scan, ct, Preparation(registration="none"), modality="CBCT")
-
-
-def _read_ct(path: Path) -> Scan:
-    ct = read_scan(path, modality="CT")
-    if ct.acquisition.modality != "CT":
-        raise InputError(f"{path} is listed as the CT but is {ct.acquisition.modality}. Check it.")
-    require_hounsfield(ct)
-    return ct
 
 
 def _real_ct_check(ct: Scan) -> Check:

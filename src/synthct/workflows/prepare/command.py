@@ -4,86 +4,51 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from synthct.core.arguments import checked_arguments
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.parallel import thread_count
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Preparation, Recipe
-from synthct.core.verdict import Verdict, overall, reasons
 from synthct.io.cases import find_cases
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
-from synthct.storage.paths import PathLike, require_apart_from_cohort
-from synthct.storage.safe_write import remove, require_free_folder, together, writing
+from synthct.report.files import REPORT_NAME
+from synthct.storage.paths import PathLike, require_outside_cohort, require_work_folder
+from synthct.storage.staging import writing
 from synthct.synthesis.prepared import (
     MANIFEST_NAME,
     PAIRS_FOLDER,
     Manifest,
     PreparedCase,
     PreparedData,
-    Split,
 )
 from synthct.synthesis.splitting import patient_numbers, split_cases
-from synthct.workflows.batch import Failure, naming_failures, require_some_result, run_batch
-from synthct.workflows.outputs import REPORT_NAME, ReportChoice, Reporter
+from synthct.workflows.batch import naming_failures, require_some_result, run_batch
+from synthct.workflows.outputs import Outputs, Place, ReportChoice
 from synthct.workflows.prepare.case import StoredCase, store_case
-from synthct.workflows.prepare.export import (
-    CASE_LISTS,
-    EXPORT_FOLDER,
-    export_references,
-    require_free_export,
-)
+from synthct.workflows.prepare.export import EXPORT_FOLDER, export_place, export_references
 from synthct.workflows.prepare.history import (
     continued_cases,
     continued_test_set,
     earlier_splits,
     with_test_marks,
 )
-from synthct.workflows.train.report import pair_page, pair_row, preparation_cohort
+from synthct.workflows.prepare.report import pair_page, pair_row, preparation_cohort
+from synthct.workflows.prepare.results import CaseOutcome, Prepared
 
 _MOST_CASES_AT_ONCE = 8
 _LOCK_NAME = ".lock"
 _UNFINISHED = (PAIRS_FOLDER, _LOCK_NAME)
-_FINISHED = (*_UNFINISHED, MANIFEST_NAME, EXPORT_FOLDER, *CASE_LISTS, REPORT_NAME)
+_FINISHED = (*_UNFINISHED, MANIFEST_NAME, EXPORT_FOLDER, "*.csv", REPORT_NAME)
 
 
-@dataclass(frozen=True)
-class CaseOutcome:
-    """What became of one pair, and why."""
-
-    split: Split
-    verdict: Verdict
-    reasons: Sequence[str]
-
-    @classmethod
-    def of(cls, case: PreparedCase) -> CaseOutcome:
-        return cls(case.split, overall(case.checks), reasons(case.checks))
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """What `prepare` stored.
-
-    Attributes:
-        reused: How many pairs an earlier run had made.
-        failures: The cases that gave no pair.
-    """
-
-    output: Path
-    preparation: Preparation
-    counts: Mapping[Split, int]
-    cases: Mapping[str, CaseOutcome]
-    reused: int
-    failures: Sequence[Failure]
-    report: Path | None
-
-
+@checked_arguments
 def prepare(
     cases: PathLike,
     output: PathLike,
@@ -119,11 +84,14 @@ def prepare(
         raise InputError(f"--test is a number of patients, not {test}.")
     listed = find_cases(Path(cases))
     prepared = PreparedData(Path(output))
-    require_apart_from_cohort(prepared.folder, Path(cases), listed)
-    ours = _FINISHED if prepared.exists() else _UNFINISHED
-    require_free_folder(prepared.folder, overwrite=True, ours=ours)
-    require_free_export(prepared)
-    reporter = Reporter.of(report, output, inside=True, anonymous=anonymous, overwrite=overwrite)
+    files = (file for case in listed for file in case.files)
+    outputs = Outputs(overwrite=overwrite, inputs=[cases, *files])
+    outputs.require_no_input_in(prepared.folder)
+    require_outside_cohort(prepared.folder, Path(cases))
+    require_work_folder(prepared.folder, names=_FINISHED if prepared.exists() else _UNFINISHED)
+    outputs.claim(Place(prepared.folder / MANIFEST_NAME, renewed=True, recorded=False))
+    outputs.claim(export_place(prepared))
+    outputs.claim_report(report, output, inside=True, anonymous=anonymous)
     with writing(prepared.folder):
         prepared.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(prepared.folder / _LOCK_NAME).acquire()
@@ -149,26 +117,26 @@ def prepare(
                 earlier=earlier_splits(earlier, paired),
             )
         manifest = Manifest(preparation=preparation, cases=tuple(with_test_marks(earlier, split)))
-        result = Prepared(
-            output=prepared.folder,
-            preparation=preparation,
-            counts=Counter(case.split for case in split),
-            cases={case.name: CaseOutcome.of(case) for case in split},
-            reused=sum(case.reused for case in stored.values()),
-            failures=failures,
-            report=reporter.path,
-        )
-        with together():
-            prepared.write_manifest(manifest)
-            reporter.withdraw()
-            for name in (EXPORT_FOLDER, *CASE_LISTS):
-                remove(prepared.folder / name)
+        with outputs:
+            outputs.write_text(prepared.folder / MANIFEST_NAME, manifest.model_dump_json(indent=1))
             exported = export or (prepared.folder / EXPORT_FOLDER).exists()
-            if exported and not preparation.simulated_cbcts:
-                export_references(prepared, split, {case.name: case for case in listed}, progress)
+            to_export = split if exported and not preparation.simulated_cbcts else ()
+            notes = export_references(prepared, to_export, listed, outputs, progress)
+            result = Prepared(
+                output=prepared.folder,
+                preparation=preparation,
+                counts=Counter(case.split for case in split),
+                cases={case.name: CaseOutcome.of(case) for case in split},
+                reused=sum(case.reused for case in stored.values()),
+                failures=failures,
+                notes=notes,
+                report=outputs.report,
+            )
             for case in split:
-                reporter.add_case(pair_row(case), partial(pair_page, case, prepared))
-            reporter.write_cohort(preparation_cohort(result, reporter.gallery.rows, Path(cases)))
+                outputs.add_case(pair_row(case), partial(pair_page, case, prepared))
+            outputs.write_cohort_report(
+                preparation_cohort(result, outputs.gallery.rows, Path(cases))
+            )
         if overwrite:
             prepared.keep_only(manifest.cases)
     return result

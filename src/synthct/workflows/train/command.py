@@ -4,77 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from synthct.core.card import Effort, Scores
+from synthct.core.arguments import checked_arguments
 from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Recipe
-from synthct.core.results import NOT_IN_JSON
 from synthct.io.cases import find_cases
 from synthct.learning.cluster import join_cluster
 from synthct.learning.feature_loss import FeatureLoss
 from synthct.learning.hardware import DeviceName, Hardware, Precision
-from synthct.learning.history import CurvePoint, require_tensorboard
+from synthct.learning.history import require_tensorboard
 from synthct.learning.methods import build_method
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
 from synthct.learning.store import MODEL_FILES, Model, load_models, write_model
 from synthct.qa.scan.evidence import validation_check
-from synthct.storage.paths import PathLike, require_apart_from_cohort
-from synthct.storage.safe_write import output_folder, require_free_folder, together
+from synthct.storage.paths import PathLike, require_outside_cohort
 from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.synthesis.training_pairs import with_data_settings
-from synthct.workflows.outputs import ReportChoice, Reporter
-from synthct.workflows.prepare.command import Prepared, prepare
-from synthct.workflows.train.fitting import Fitted, Workshop, initial_method
+from synthct.workflows.outputs import Outputs, Place, ReportChoice
+from synthct.workflows.prepare.command import prepare
+from synthct.workflows.prepare.results import Prepared
+from synthct.workflows.train.fitting import Fitted, TrainingContext, initial_method
 from synthct.workflows.train.folder import TrainingFolder
 from synthct.workflows.train.plan import (
     MEMBER_SUFFIX,
-    Job,
-    plan_jobs,
+    ModelPlan,
+    plan_models,
     require_plannable,
     require_prepared_as_asked,
 )
 from synthct.workflows.train.report import training_page
+from synthct.workflows.train.results import Trained, TrainedModel
 
-_OURS = (*MODEL_FILES, f"MR*{MEMBER_SUFFIX}", f"CBCT*{MEMBER_SUFFIX}")
+_MEMBERS = ("", f"MR*{MEMBER_SUFFIX}/", f"CBCT*{MEMBER_SUFFIX}/")
+_MODEL_FILES = [member + name for member in _MEMBERS for name in MODEL_FILES]
 _FOLDS_NOTE = "Each fold has its own validation cases, in place of those that were marked so."
 
 
-@dataclass(frozen=True)
-class TrainedModel:
-    """One model that was written."""
-
-    folder: Path
-    validation: Scores | None
-    effort: Effort
-    curve: Sequence[CurvePoint]
-
-
-@dataclass(frozen=True)
-class Trained:
-    """What `train` made, or with `dry_run` would make.
-
-    Attributes:
-        recipe: In full; with several models, the first one's.
-        parameters: Of the synthesis network.
-        prepared: What became of the cases, if they were prepared in this call.
-        is_leader: False in all but one process of a cluster.
-    """
-
-    recipe: Recipe
-    parameters: int
-    models: Sequence[TrainedModel] = ()
-    prepared: Prepared | None = None
-    notes: Sequence[str] = ()
-    is_leader: bool = field(default=True, metadata=NOT_IN_JSON)
-    report: Path | None = None
-
-
+@checked_arguments
 def train(
     cases: PathLike | None = None,
     output: PathLike | None = None,
@@ -130,25 +102,28 @@ def train(
     hardware = Hardware.pick(device, precision)
     if tensorboard:
         require_tensorboard()
-    order = _Order(Path(cases), Path(output), recipes, start, per_region, folds, resume, overwrite)
-    order.require_trainable(recipe_is_named=bool(recipe), changes=changes)
-    reporter = Reporter.of(report, output, anonymous=anonymous, overwrite=overwrite or resume)
+    request = TrainingRequest(Path(cases), Path(output), recipes, start, per_region, folds)
+    outputs = Outputs(overwrite=overwrite or resume, inputs=[cases])
+    request.require_trainable(recipe_is_named=bool(recipe), changes=changes)
+    outputs.claim(Place(Path(output), _MODEL_FILES))
+    request.work.require_usable(resume=resume, overwrite=overwrite)
+    outputs.claim_report(report, output, anonymous=anonymous)
     fabric = join_cluster(hardware)
     progress = progress if fabric.is_global_zero else silent
     feature_loss = FeatureLoss(Path(feature_network), fabric.device) if feature_network else None
 
     fabric.barrier()
-    with order.work.claimed(recipes, resume=resume) if fabric.is_global_zero else nullcontext():
+    with request.work.claimed(recipes, resume=resume) if fabric.is_global_zero else nullcontext():
         fabric.barrier()
-        data, outcome = order.prepared(progress)
-        workshop = Workshop(
+        data, outcome = request.prepared(progress)
+        context = TrainingContext(
             data, hardware, fabric, start, feature_loss, tensorboard, description, progress
         )
-        return order.carry_out(workshop, outcome, reporter)
+        return request.run(context, outcome, outputs)
 
 
 @dataclass(frozen=True)
-class _Order:
+class TrainingRequest:
     """Which models are wanted, from which cases, and where. See `train`."""
 
     cohort: Path
@@ -157,8 +132,6 @@ class _Order:
     start: Model | None
     per_region: bool
     folds: int | None
-    resume: bool
-    overwrite: bool
 
     @property
     def work(self) -> TrainingFolder:
@@ -170,16 +143,13 @@ class _Order:
             recipe = self.recipes[start.card.modality]
             initial_method(recipe, channels=len(start.card.channels), start=start)
         if (data := PreparedData(self.cohort)).exists():
-            self._jobs(data.manifest().cases)
+            self._plans(data.manifest().cases)
             asked = self.recipes["MR"].preparation
             require_prepared_as_asked(data, asked, named=recipe_is_named, changes=changes)
         else:
             listed = find_cases(self.cohort)
-            require_apart_from_cohort(self.folder, self.cohort, listed)
+            require_outside_cohort(self.folder, self.cohort)
             require_plannable(listed, per_region=self.per_region, folds=self.folds)
-        replacing = self.overwrite or self.resume
-        require_free_folder(self.folder, overwrite=replacing, ours=_OURS, nested=MODEL_FILES)
-        self.work.require_usable(resume=self.resume, overwrite=self.overwrite)
 
     def prepared(self, progress: Progress) -> tuple[PreparedData, Prepared | None]:
         """Return the data and, if the cases were raw, what became of them."""
@@ -191,53 +161,46 @@ class _Order:
         )
         return PreparedData(folder), outcome
 
-    def carry_out(
-        self, workshop: Workshop, outcome: Prepared | None, reporter: Reporter
-    ) -> Trained:
+    def run(self, context: TrainingContext, outcome: Prepared | None, outputs: Outputs) -> Trained:
         """Train every model. The leader then writes them, with their report."""
-        cases = workshop.prepared.manifest().cases
-        jobs = self._jobs(cases)
-        self.work.require_continued_by(job.name for job in jobs)
+        cases = context.prepared.manifest().cases
+        plans = self._plans(cases)
+        self.work.require_continued_by(plan.name for plan in plans)
         fitted = {
-            job.name if len(jobs) > 1 else "": workshop.make(job, self.recipes, self.work)
-            for job in jobs
+            plan.name if len(plans) > 1 else "": context.train(plan, self.recipes, self.work)
+            for plan in plans
         }
-        notes = [*_unproven(fitted), *_notes(jobs, self.start)]
+        notes = [*_unproven(fitted), *_notes(plans, self.start)]
         trained = replace(
             _summary(fitted, self.folder),
             prepared=outcome,
             notes=notes + ([_FOLDS_NOTE] if self.folds and outcome else []),
-            is_leader=workshop.fabric.is_global_zero,
-            report=reporter.path,
+            is_leader=context.fabric.is_global_zero,
+            report=outputs.report,
         )
         if trained.is_leader:
-            with together():
-                reporter.withdraw()
-                _write_models(fitted, self.folder, overwrite=self.overwrite or self.resume)
-                reporter.write(
-                    lambda: training_page(trained, cases, self.cohort, anonymous=reporter.anonymous)
+            with outputs:
+                for name, made in fitted.items():
+                    with outputs.staged(self.folder / name) as partial:
+                        write_model(partial, made.card, made.method.network)
+                outputs.write_report(
+                    lambda: training_page(trained, cases, self.cohort, anonymous=outputs.anonymous)
                 )
         return trained
 
-    def _jobs(self, cases: Sequence[PreparedCase]) -> list[Job]:
-        jobs, start = plan_jobs(cases, per_region=self.per_region, folds=self.folds), self.start
-        if start and {start.card.channels} != {job.cases[0].channels for job in jobs}:
+    def _plans(self, cases: Sequence[PreparedCase]) -> list[ModelPlan]:
+        plans, start = plan_models(cases, per_region=self.per_region, folds=self.folds), self.start
+        if start and {start.card.channels} != {plan.cases[0].channels for plan in plans}:
             raise InputError(
                 f"{start.folder} takes {', '.join(start.card.channels)}; the cases differ."
             )
-        return jobs
+        return plans
 
 
 def _usual_recipe(start: Model | None, *, resumed: PathLike | None) -> PathLike | Recipe:
     if resumed and (own := TrainingFolder.beside(Path(resumed)).recipe_file).exists():
         return own
     return start.card.recipe if start else DEFAULT_RECIPE
-
-
-def _write_models(fitted: Mapping[str, Fitted], folder: Path, *, overwrite: bool) -> None:
-    with output_folder(folder, overwrite=overwrite, ours=_OURS, nested=MODEL_FILES) as partial:
-        for name, result in fitted.items():
-            write_model(partial / name, result.card, result.method.network)
 
 
 def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
@@ -258,8 +221,8 @@ def _unproven(fitted: Mapping[str, Fitted]) -> list[str]:
     ]
 
 
-def _notes(jobs: Sequence[Job], start: Model | None) -> list[str]:
-    validating = {case.fingerprint for job in jobs for case in job.validation}
+def _notes(plans: Sequence[ModelPlan], start: Model | None) -> list[str]:
+    validating = {case.fingerprint for plan in plans for case in plan.validation}
     if start and (seen := validating & set(start.card.scope.fingerprints)):
         return [
             f"The model started from was made with {len(seen)} of the {len(validating)} validation "
@@ -273,7 +236,7 @@ def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:
     recipe, channels = recipes["MR"], 1
     if cases and PreparedData(Path(cases)).exists():
         manifest = PreparedData(Path(cases)).manifest()
-        stored = plan_jobs(manifest.cases, per_region=False, folds=None)[0].cases
+        stored = plan_models(manifest.cases, per_region=False, folds=None)[0].cases
         recipe = recipes[stored[0].modality].changed(preparation=manifest.preparation)
         recipe, channels = with_data_settings(recipe, stored), len(stored[0].channels)
     elif cases and (listed := [case for case in find_cases(Path(cases)) if case.source]):

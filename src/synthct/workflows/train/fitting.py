@@ -11,13 +11,13 @@ import torch
 
 from synthct.core.card import Calibration, Card, Effort, Scope
 from synthct.core.errors import InputError
-from synthct.core.progress import Progress, silent
+from synthct.core.progress import Progress
 from synthct.core.recipe import Recipe
 from synthct.learning.feature_loss import FeatureLoss
 from synthct.learning.hardware import Hardware
 from synthct.learning.history import CurvePoint
 from synthct.learning.learner import Learner
-from synthct.learning.method import Estimate, Method
+from synthct.learning.method import Method
 from synthct.learning.methods import build_method
 from synthct.learning.pairs import Pair
 from synthct.learning.store import Model
@@ -25,12 +25,12 @@ from synthct.learning.trainer import Trainer
 from synthct.learning.validation import water_scores
 from synthct.qa.scan.scope import described, described_anatomy, some_pairs
 from synthct.qa.scan.uncertainty import calibrate
-from synthct.synthesis.ensemble import run_on
+from synthct.synthesis.ensemble import run_network
 from synthct.synthesis.prepared import PreparedData
 from synthct.synthesis.splitting import usual_kvp
 from synthct.synthesis.training_pairs import training_pairs, with_data_settings
 from synthct.workflows.train.folder import TrainingFolder
-from synthct.workflows.train.plan import Job
+from synthct.workflows.train.plan import ModelPlan
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -49,7 +49,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainingContext:
     """What every model of one `train` call is made with."""
 
     prepared: PreparedData
@@ -61,24 +61,26 @@ class Workshop:
     description: str
     progress: Progress
 
-    def make(self, job: Job, recipes: Mapping[str, Recipe], work: TrainingFolder) -> Fitted:
-        """Train a job's model by the recipe for its modality, and leave it on the CPU."""
+    def train(self, plan: ModelPlan, recipes: Mapping[str, Recipe], work: TrainingFolder) -> Fitted:
+        """Train a plan's model by the recipe for its modality, and leave it on the CPU."""
         preparation = self.prepared.manifest().preparation
-        recipe = recipes[job.cases[0].modality].changed(preparation=preparation)
-        recipe = with_data_settings(recipe, job.cases)
+        recipe = recipes[plan.cases[0].modality].changed(preparation=preparation)
+        recipe = with_data_settings(recipe, plan.cases)
         pairs = training_pairs(
-            self.prepared, job.cases, recipe, cache=work.arrays, progress=self.progress
+            self.prepared, plan.cases, recipe, cache=work.arrays, progress=self.progress
         )
-        fitted = self._fit(job, recipe, pairs, work.run_folder(job.name))
+        fitted = self._fit(plan, recipe, pairs, work.run_folder(plan.name))
         fitted.method.networks.cpu()
         return fitted
 
-    def _fit(self, job: Job, recipe: Recipe, pairs: Mapping[str, Pair], folder: Path) -> Fitted:
+    def _fit(
+        self, plan: ModelPlan, recipe: Recipe, pairs: Mapping[str, Pair], folder: Path
+    ) -> Fitted:
         """Train, going on from any checkpoint in `folder`."""
         training, validation = (
-            [pairs[c.name] for c in cases] for cases in (job.training, job.validation)
+            [pairs[c.name] for c in cases] for cases in (plan.training, plan.validation)
         )
-        stage = f"Training {job.name.rpartition('.')[0]}"
+        stage = f"Training {plan.name.rpartition('.')[0]}"
         refit = recipe.training.refit and validation
         first = recipe
         if refit and recipe.training.minutes:
@@ -89,9 +91,9 @@ class Workshop:
         curve, chosen = trainer.curve, trainer.curve[-1]
         minutes = chosen.minutes
         # Before any refit, while the validation cases are still unseen.
-        calibration = self._calibrate(trainer.learner.averaged, job, recipe)
+        calibration = self._calibrate(trainer.learner.averaged, plan, recipe)
         is_real = not recipe.preparation.simulated_cbcts and all(
-            c.has_real_ct for c in job.validation
+            c.has_real_ct for c in plan.validation
         )
         water = water_scores(validation) if validation and is_real else None
         if refit:
@@ -104,14 +106,14 @@ class Workshop:
 
         anatomy = None
         if chosen.step >= _FEWEST_STEPS_FOR_FEATURES or self.start:
-            anatomy = described_anatomy(self.prepared, job.cases, trainer.learner.averaged, recipe)
+            anatomy = described_anatomy(self.prepared, plan.cases, trainer.learner.averaged, recipe)
         card = Card(
             description=self.description,
-            modality=job.cases[0].modality,
-            channels=job.cases[0].channels,
-            region=job.region,
+            modality=plan.cases[0].modality,
+            channels=plan.cases[0].channels,
+            region=plan.region,
             recipe=recipe,
-            scope=self._scope(job, learned=len(training)),
+            scope=self._scope(plan, learned=len(training)),
             validation=chosen.validation,
             water=water,
             calibration=calibration,
@@ -126,22 +128,18 @@ class Workshop:
         )
         return Fitted(trainer.learner.averaged, card, curve)
 
-    def _scope(self, job: Job, *, learned: int) -> Scope:
-        used = {case.fingerprint for case in job.cases}
+    def _scope(self, plan: ModelPlan, *, learned: int) -> Scope:
+        used = {case.fingerprint for case in plan.cases}
         used.update(self.start.card.scope.fingerprints if self.start else ())
-        scope = Scope(cases=learned, fingerprints=tuple(sorted(used)), kvp=usual_kvp(job.cases))
-        return described(scope, job.cases, some_pairs(self.prepared, job.cases))
+        scope = Scope(cases=learned, fingerprints=tuple(sorted(used)), kvp=usual_kvp(plan.cases))
+        return described(scope, plan.cases, some_pairs(self.prepared, plan.cases))
 
-    def _calibrate(self, method: Method[Any], job: Job, recipe: Recipe) -> Calibration | None:
-        def estimate(source: torch.Tensor) -> Estimate:
-            settings = method.validation_settings()
-            with torch.no_grad(), self.hardware.autocast():
-                return method.synthesise(source, settings, seed=0, progress=silent)
-
-        pairs = some_pairs(self.prepared, job.validation, most=_MOST_CALIBRATION_CASES)
-        return calibrate(
-            (pair, *run_on(pair.source, recipe, method, estimate)[:2]) for pair in pairs
-        )
+    def _calibrate(
+        self, method: Method[Any], plan: ModelPlan, recipe: Recipe
+    ) -> Calibration | None:
+        pairs = some_pairs(self.prepared, plan.validation, most=_MOST_CALIBRATION_CASES)
+        run = (method, recipe, method.validation_settings(), self.hardware)
+        return calibrate((pair, *run_network(pair.source, *run)[:2]) for pair in pairs)
 
     @property
     def _started_from(self) -> str | None:

@@ -13,7 +13,8 @@ from synthct.core.errors import InputError
 from synthct.core.recipe import Recipe
 from synthct.learning.checkpoint import CHECKPOINT_NAME, load_checkpoint
 from synthct.learning.recipe_book import load_recipe, recipe_as_toml
-from synthct.storage.safe_write import remove, require_free_folder, together, write_text, writing
+from synthct.storage.paths import require_work_folder
+from synthct.storage.staging import Stage, put_in_place, replacing, writing
 
 _RECIPE_NAME = "recipe.toml"
 _RUNS_NAME = "runs"
@@ -52,7 +53,7 @@ class TrainingFolder:
     def require_usable(self, *, resume: bool, overwrite: bool) -> None:
         """Refuse to lose a run by accident, or to resume one that is damaged or not there."""
         if not self.recipe_file.exists():
-            require_free_folder(self.path, overwrite=True, ours=[_LOCK_NAME])
+            require_work_folder(self.path, names=[_LOCK_NAME])
         checkpoints = list((self.path / _RUNS_NAME).rglob(CHECKPOINT_NAME))
         if resume and not self.recipe_file.exists():
             raise InputError(f"There is no run to resume in {self.path}. Leave out --resume.")
@@ -86,13 +87,13 @@ class TrainingFolder:
                     f"Another run is using {self.path}. Wait for it, or choose another name."
                 ) from error
         with lock:
-            with together():
-                # A resumed run may get a new limit; any other change is about to be refused.
-                if not resume or self._is_run_of(recipes["MR"]):
-                    text = recipe_as_toml(recipes["MR"], recipes["CBCT"])
-                    write_text(self.recipe_file, text, overwrite=True)
-                if not resume:
-                    remove(self.path / _RUNS_NAME)
+            if not resume:
+                with Stage(self.path / _RUNS_NAME).claimed() as runs:
+                    put_in_place([runs])  # With nothing staged, this removes them in one step.
+            # A resumed run may get a new limit; any other change is about to be refused.
+            if not resume or self._is_run_of(recipes["MR"]):
+                with replacing(self.recipe_file) as partial:
+                    partial.write_bytes(recipe_as_toml(recipes["MR"], recipes["CBCT"]).encode())
             yield
 
     def _is_run_of(self, recipe: Recipe) -> bool:

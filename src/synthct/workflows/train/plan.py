@@ -18,7 +18,7 @@ MEMBER_SUFFIX = ".model"
 
 
 @dataclass(frozen=True)
-class Job:
+class ModelPlan:
     """One model to train.
 
     Attributes:
@@ -35,8 +35,10 @@ class Job:
         return [*self.training, *self.validation]
 
 
-def plan_jobs(cases: Sequence[PreparedCase], *, per_region: bool, folds: int | None) -> list[Job]:
-    """Return a job for each modality and, if asked, each region and fold."""
+def plan_models(
+    cases: Sequence[PreparedCase], *, per_region: bool, folds: int | None
+) -> list[ModelPlan]:
+    """Return a plan for each modality and, if asked, each region and fold."""
     used = [case for case in cases if case.split in ("training", "validation")]
     if per_region:
         _require_regions(used)
@@ -48,7 +50,7 @@ def plan_jobs(cases: Sequence[PreparedCase], *, per_region: bool, folds: int | N
             "Every pair was left out; `synthct prepare` says why. To learn from them all the "
             "same, prepare them with --keep-flagged."
         )
-    jobs = []
+    plans = []
     for (modality, region), group in sorted(groups.items(), key=lambda item: str(item[0])):
         _require_same_channels({case.name: case.channels for case in group})
         name = safe_name(f"{modality}-{region}" if region else modality)
@@ -64,12 +66,12 @@ def plan_jobs(cases: Sequence[PreparedCase], *, per_region: bool, folds: int | N
             training = [case for case, mark in zip(group, marks, strict=True) if not mark]
             if not training:
                 raise InputError(f"No case is left to train {member} on. Add patients.")
-            jobs.append(Job(member + MEMBER_SUFFIX, region, training, validation))
-    return jobs
+            plans.append(ModelPlan(member + MEMBER_SUFFIX, region, training, validation))
+    return plans
 
 
 def require_plannable(cases: Sequence[Case], *, per_region: bool, folds: int | None) -> None:
-    """Refuse, before they are prepared, raw cases whose listing shows that `plan_jobs` would."""
+    """Refuse, before they are prepared, raw cases whose listing shows that `plan_models` would."""
     usable = [case for case in cases if not case.problem]
     if per_region:
         _require_regions(usable)
