@@ -20,7 +20,6 @@ from synthct.imaging.body import body_mask
 from synthct.imaging.morphology import dilate
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.qa.scan import artefacts
-from synthct.qa.scan.artefacts import void_width
 from synthct.qa.scan.checks import prediction_checks
 from synthct.qa.scan.coverage import side_cut, truncation_check
 from synthct.qa.scan.headers import header_checks
@@ -394,8 +393,9 @@ def test_a_sliver_of_a_scan_is_judged_as_far_as_it_can_be(kind, box):
     assert checks["completeness"].status == "review"
 
 
-def test_a_void_that_the_images_edge_cuts_is_found():
-    mr = changed(lambda array: array * ~ball(IN_MUSCLE_MM, 40))
-    column = round(mr.grid.indices(IN_MUSCLE_MM)[2])
-    source = source_of(Scan.of(mr.crop(np.s_[:, :, column - 2 :])), "t1")
-    assert void_width(View.of(source)).value > 20
+@pytest.mark.parametrize("columns_beyond_its_centre", [0, 2, 4])
+def test_a_void_that_the_images_edge_cuts_is_found(columns_beyond_its_centre):
+    mr = changed(lambda array: array * ~ball((-40, 0, 0), 40))
+    first = round(mr.grid.indices((-40, 0, 0))[2]) - columns_beyond_its_centre
+    checks = examine(mr.crop(np.s_[:, :, first:]))
+    assert "review" in (checks["signal void"].status, checks["notch"].status)

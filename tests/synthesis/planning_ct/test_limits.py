@@ -19,13 +19,13 @@ from synthct.synthesis.planning_ct.result_checks import (
     coverage_check,
     unconfirmed_check,
 )
-from synthct.synthesis.planning_ct.views import Views
+from synthct.synthesis.planning_ct.views import Update, Views
 
 GRID = Grid.from_axes((100, 12, 12), spacing_mm=(1, 1, 1))
 ALL = np.ones(GRID.shape, bool)
 WATER = np.zeros(GRID.shape, np.float32)
 VIEWS = Views(GRID, WATER, ALL, ALL, ALL, ~ALL, WATER, ALL, ALL)
-MERGED = Merged(WATER, ALL, ALL * Origin.PLANNING_CT, VIEWS, np.s_[:, :, :])
+MERGED = Merged(WATER, ALL, ALL * Origin.PLANNING_CT, VIEWS, np.s_[:, :, :], Update(WATER, ALL))
 
 
 def first(slices):
@@ -70,7 +70,9 @@ def guessed(length_mm):
 
 
 def unconfirmed(length_mm):
-    return unconfirmed_check(replace(MERGED, unconfirmed=first(length_mm)), "CBCT")[0]
+    return unconfirmed_check(
+        replace(MERGED, update=Update(WATER, ALL, unconfirmed=first(length_mm))), "CBCT"
+    )[0]
 
 
 def changed(share):
