@@ -6,6 +6,7 @@ block is a command. A `toml` or `csv` block is saved under the last such name in
 
 import contextlib
 import dataclasses
+import doctest
 import functools
 import inspect
 import operator
@@ -22,6 +23,7 @@ import tomli_w
 
 import synthct
 from synthct.cli.app import app
+from synthct.node.config import EXAMPLE
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -185,6 +187,28 @@ def test_examples_run_as_written(page, inputs, tmp_path, monkeypatch, cli, save)
             save(name, code)
         else:
             assert language in ("text", "ini")
+
+
+def public_functions():
+    modules = (synthct, synthct.dose, synthct.challenge, synthct.node)
+    members = [(module, name) for module in modules for name in module.__all__]
+    found = {f"{module.__name__}.{name}": getattr(module, name) for module, name in members}
+    functions = {name: member for name, member in found.items() if inspect.isfunction(member)}
+    return functions | {"synthct.Grid.from_axes": synthct.Grid.from_axes}
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick")
+def test_each_public_function_has_an_example_that_runs(inputs, tmp_path, monkeypatch, save):
+    for name, function in public_functions().items():
+        monkeypatch.chdir(shutil.copytree(inputs, tmp_path / name))
+        if "node" in name or "serve" in name:
+            save("node.toml", text_of(EXAMPLE).replace('model = "', 'model = "model" # '))
+        test = doctest.DocTestParser().get_doctest(
+            function.__doc__, {"synthct": synthct}, name, None, 0
+        )
+        assert test.examples, name
+        assert not doctest.DocTestRunner().run(test).failed, name
 
 
 def anchors_of(page):

@@ -18,7 +18,7 @@ _MONITOR_UNITS = 300.0
 
 
 def conformal_arc(target: Volume, machine: Machine, *, name: str, patient_position: str) -> Plan:
-    """Return one full turn of the machine's first mode, with leaves that follow a mask."""
+    """Return a full arc in the machine's first mode, with leaves that follow a mask."""
     points_mm = target.grid.points_mm(np.argwhere(target.array))
     isocentre_mm = (points_mm.min(axis=0) + points_mm.max(axis=0)) / 2
     on_couch = (points_mm - isocentre_mm) @ COUCH_TO_PATIENT[patient_position]

@@ -1,4 +1,4 @@
-"""Run a plan until the dose, and the difference between two images' doses, is quiet enough."""
+"""Run a plan until its dose, and any dose difference, reach their target uncertainty."""
 
 import math
 from collections.abc import Sequence
@@ -29,11 +29,11 @@ class DoseSettings(Settings):
     """How finely and how long to calculate.
 
     Attributes:
-        voxel_mm: Of the dose grid.
-        noise_percent: Run until the smoothed dose is this quiet; see `Noise`.
-        difference_noise_percent: And, with two images, until their difference is this quiet.
+        voxel_mm: The voxel size of the dose grid.
+        noise_percent: The target statistical uncertainty of the smoothed dose; see `Noise`.
+        difference_noise_percent: With two images, the same for the difference of their doses.
         smoothing_mm: The sigma of the Gaussian that denoises the dose; 0 for none.
-        max_histories: Stop here even if it is still noisier.
+        max_histories: The run stops here even if it has not reached those targets.
         whole_image: Keep what lies outside the body's outline, as for a slab phantom.
         ignore_overrides: Report the structure set's density overrides without applying them.
     """
@@ -57,7 +57,7 @@ class Noise:
 
     Attributes:
         difference_percent: That of the second image's dose minus the first's, if there are two.
-        reached: False if the run stopped at `max_histories` before it was quiet enough.
+        reached: False if the run stopped at `max_histories` before it reached its targets.
     """
 
     dose_percent: float
@@ -124,7 +124,7 @@ class _Run:
         return np.asarray(doses.clip(0, (doses * tissue).max(axis=(1, 2, 3), keepdims=True)))
 
     def require_in_beams(self, region: Array) -> None:
-        """Refuse a target with so little dose that it would take hours to become quiet."""
+        """Refuse a target with so little dose that it would take hours to converge."""
         solid = self._gas == 0
         first, second = self.simulation.energy_mev[:2, ..., 0][:, solid] / self._density[solid, 0]
         # The mean dose weighted by dose; with two independent groups, noise does not raise it.

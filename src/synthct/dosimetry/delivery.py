@@ -26,11 +26,11 @@ _TRIAL_PHOTONS = 2000
 def to_couch(
     vectors: Floats, gantry_deg: ArrayLike, collimator_deg: ArrayLike, couch_deg: ArrayLike
 ) -> Floats:
-    """Turn vectors, whose first axis is (X, Y, Z), from the collimator's axes to the couch's."""
+    """Rotate vectors, whose first axis is (X, Y, Z), from the collimator's axes to the couch's."""
     x, y, z = vectors
-    x, y = _turned(x, y, collimator_deg)
-    z, x = _turned(z, x, gantry_deg)
-    x, y = _turned(x, y, np.negative(couch_deg))
+    x, y = _rotated(x, y, collimator_deg)
+    z, x = _rotated(z, x, gantry_deg)
+    x, y = _rotated(x, y, np.negative(couch_deg))
     return np.array([x, y, z])
 
 
@@ -90,10 +90,12 @@ class _BeamSource:
         source = np.broadcast_to([[0], [0], [distance_mm]], (3, count))
         ray = np.array([x + blur[0], y + blur[1], -source[2]])
         beam = self._beam
-        angles = [_at(moment, a) for a in (beam.gantry_deg, beam.collimator_deg, beam.couch_deg)]
+        angles = [
+            _interpolated(moment, a) for a in (beam.gantry_deg, beam.collimator_deg, beam.couch_deg)
+        ]
         on_couch = to_couch(np.stack([source, ray / np.linalg.norm(ray, axis=0)], axis=1), *angles)
         start, direction = np.einsum("ij,jkn->kni", self._to_patient, on_couch)
-        start += np.transpose([_at(moment, values) for values in self._isocentre_mm])
+        start += np.transpose([_interpolated(moment, values) for values in self._isocentre_mm])
         return Photons(
             start, direction, random.choice(self._mev, count), weights, self._field_tesla
         )
@@ -104,13 +106,13 @@ class _BeamSource:
         return passed[:count], count / tries
 
 
-def _at(moments: Floats, values: Floats) -> Floats:
+def _interpolated(moments: Floats, values: Floats) -> Floats:
     """Interpolate between control points."""
     point = np.minimum(moments.astype(int), len(values) - 2)
     return np.asarray(values[point] + (moments - point) * np.diff(values)[point])
 
 
-def _turned(first: Floats, second: Floats, degrees: ArrayLike) -> tuple[Floats, Floats]:
+def _rotated(first: Floats, second: Floats, degrees: ArrayLike) -> tuple[Floats, Floats]:
     radians = np.radians(degrees, dtype=np.float32)  # Single precision has far faster sines.
     cosine, sine = np.cos(radians), np.sin(radians)
     return cosine * first - sine * second, sine * first + cosine * second

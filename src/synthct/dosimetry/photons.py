@@ -3,7 +3,7 @@
 A photon interacts at regular sites along its ray, each weighted by the attenuation there and the
 transmission so far. The sites, the scattering angles and every particle's random stream are the
 same in all images; only the weights and the electrons' paths differ. So the difference between
-two images' doses is quiet long before either dose is.
+two images' doses converges long before either dose does.
 """
 
 import math
@@ -236,7 +236,7 @@ def _compton_mev(mev: float, key: int) -> float:
 @helper
 def _compton(tables: Tables, direction: Vector, mev: float, key: int) -> Products:
     out_mev = _compton_mev(mev, key)
-    out = _turned(tables, direction, 1 + ELECTRON_MEV / mev - ELECTRON_MEV / out_mev, key)
+    out = _scattered(tables, direction, 1 + ELECTRON_MEV / mev - ELECTRON_MEV / out_mev, key)
     x, y, z = along(scaled(direction, mev), out, -out_mev)
     heading = scaled((x, y, z), 1 / math.sqrt(x * x + y * y + z * z + 1e-30))
     return out, out_mev, heading, mev - out_mev
@@ -244,11 +244,11 @@ def _compton(tables: Tables, direction: Vector, mev: float, key: int) -> Product
 
 @helper
 def _pair(tables: Tables, direction: Vector, mev: float, key: int) -> Products:
-    out = _turned(tables, direction, 2 * fraction(random_bits(key, 0)) - 1, key)
+    out = _scattered(tables, direction, 2 * fraction(random_bits(key, 0)) - 1, key)
     return out, ELECTRON_MEV, direction, (mev - 2 * ELECTRON_MEV) * fraction(random_bits(key, 1))
 
 
 @helper
-def _turned(tables: Tables, direction: Vector, cosine: float, bits: int) -> Vector:
+def _scattered(tables: Tables, direction: Vector, cosine: float, bits: int) -> Vector:
     sine = math.sqrt(max(1 - cosine * cosine, 0.0))
     return deflected(direction, cosine, sine, tables.azimuth, bits)

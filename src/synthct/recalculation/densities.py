@@ -71,12 +71,12 @@ class DoseGridImages:
 
     @property
     def gas(self) -> Array:
-        """By image, where it has gas."""
+        """The gas mask of each image."""
         return np.array([image.array < GAS_BELOW_DENSITY for image in self.densities])
 
     @property
     def tissue(self) -> Array:
-        """Where no image has gas."""
+        """The mask of the body where no image has gas."""
         return np.asarray(self.body & ~self.gas.any(axis=0))
 
 

@@ -152,3 +152,15 @@ def test_the_model_of_limbs_passes_a_new_limb_with_either_card(public_data):
     mr = read_volume(public_data("sts-validation") / "STS_016" / "mr.mha")
     for model in ("t1-limbs", as_format_1("t1-limbs")):
         assert synthct.predict(mr, model=model).verdict == "pass"
+
+
+@pytest.mark.slow
+def test_a_void_round_a_femur_at_the_images_edge_may_be_metal(public_data):
+    mr, ct = (
+        synthct.read_scan(public_data("sts-validation") / "STS_026" / f"{name}.mha").volume
+        for name in ("mr", "ct")
+    )
+    femur_mm = ct.grid.points_mm([21, *np.argwhere(ct.array[21] > 600).mean(axis=0)])
+    spoilt = mr.with_array(mr.array * (distance_mm(mr.grid, femur_mm) > 25))
+    checks = synthct.predict(spoilt, model="t1-limbs").checks
+    assert {check.name: check.status for check in checks}["metal"] == "review"

@@ -34,11 +34,11 @@ class Engine:
     """What is not given keeps its default in `DoseSettings`.
 
     Attributes:
-        voxel_mm: Of the dose grid. Default 2.
-        noise_percent: Run until the smoothed dose is this quiet. Default 2.
+        voxel_mm: The voxel size of the dose grid. Default 2.
+        noise_percent: Target statistical uncertainty of the smoothed dose, in %. Default 2.
         smoothing_mm: The sigma of the filter that denoises the dose; 0 for none. Default 2.
         seed: The same seed gives the same dose on any number of threads. Default 0.
-        max_histories: Stop here even if the dose is still noisier.
+        max_histories: Stop after this many photons, even if the target is not reached.
         whole_image: Keep what lies outside the body's outline, as for a slab phantom.
         ignore_overrides: Report the structure set's density overrides without applying them.
     """

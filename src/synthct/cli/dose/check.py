@@ -68,7 +68,8 @@ def check(
         arc: With no plan, aim a conformal arc at this structure.
         registration: The treatment's rigid REG, which places the plan on a CBCT's sCT.
         bulk: With no CT: a density for each class of tissue, or water throughout.
-        difference_noise_percent: Run until the smoothed difference is this quiet. Default 0.3.
+        difference_noise_percent: Target statistical uncertainty of the dose difference, in %.
+            Default 0.3.
         output: A folder for the result, its tables and both doses.
     """
 

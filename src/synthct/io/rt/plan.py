@@ -80,9 +80,9 @@ def _beams(dataset: Dataset, path: Path) -> tuple[list[Beam], list[str]]:
             raise InputError(f"{path}: beam '{name}' {error}") from None
     if not beams:
         raise InputError(f"{path} has no treatment beam with monitor units. Export the final plan.")
-    notes = [f"Set-up beams and beams without dose are left out: {', '.join(skipped)}."] * bool(
-        skipped
-    )
+    notes = []
+    if skipped:
+        notes.append(f"Set-up beams and beams without dose are left out: {', '.join(skipped)}.")
     if (groups := len(items(dataset, "FractionGroupSequence"))) > 1:
         notes.append(f"The plan's {groups} fraction groups are added up.")
     return beams, notes

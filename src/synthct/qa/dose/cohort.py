@@ -69,8 +69,8 @@ def summarise_comparisons(
         + (f"; {unknown} have no result or no target." if unknown else ".")
     )
     checks = [Check("patients within tolerance", status, message)]
-    if doubtful := [name for name, found in comparisons.items() if found.verdict != "pass"]:
-        checks.append(Check("cases", "review", f"These did not pass: {', '.join(doubtful)}."))
+    if not_passed := [name for name, found in comparisons.items() if found.verdict != "pass"]:
+        checks.append(Check("cases", "review", f"These did not pass: {', '.join(not_passed)}."))
     figures = [headline_figures(found) for found in comparisons.values()]
     return build(
         case_count=case_count,

@@ -14,7 +14,7 @@ _MOST_OF_TARGET = 0.05
 
 
 def noise_check(noise: Noise) -> Check:
-    """Say whether the run became as quiet as was asked."""
+    """Say whether the run reached its target statistical uncertainty."""
     found = f"Noise is {noise.dose_percent:.2f}% on the dose"
     if noise.difference_percent is not None:
         found += f" and {noise.difference_percent:.2f}% on the difference"

@@ -56,6 +56,10 @@ def calculate(
         isocentre_mm: Instead, where in the CT to put the plan's isocentre.
         report: An HTML file to write, in place of the one beside `output`; False for none.
         anonymous: Leave patients, case names and files out of the report.
+
+    Example:
+        >>> synthct.dose.calculate("CT", "RP.dcm", "dose.dcm").calculation.machine
+        'linac'
     """
     path = None if output is None else Path(output)
     inputs = (ct, plan, structures, registration, machine, density_curve)

@@ -78,6 +78,10 @@ def check(
         output: A folder for the result, its tables and, for one case, both doses.
         report: An HTML file to write, in place of the one in `output`; False for none.
         anonymous: Leave patients, case names and files out of the report.
+
+    Example:
+        >>> synthct.dose.check("CT", "sct", "RP.dcm", structures="RS.dcm").targets
+        ['PTV']
     """
     require_not_swapped(cases=ct, scts=sct)
     if arc is not None and isocentre_mm is not None:

@@ -60,6 +60,10 @@ def compare(
         curves: Where to write the DVH curves, as CSV.
         report: An HTML file to write.
         anonymous: Leave patients, case names and files out of the report.
+
+    Example:
+        >>> synthct.dose.compare("RD_ct.dcm", "RD_sct.dcm", structures="RS.dcm").verdict
+        'pass'
     """
     inputs = (reference, evaluated, structures, registration, tolerances)
     outputs = Outputs(overwrite=overwrite, inputs=inputs)
