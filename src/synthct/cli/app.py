@@ -71,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     """Run the command on this process's command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A log file may not hold every name.
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the encoding.
     # pydicom warns of every over-long or oddly spelt value, which real exports are full of.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
     status = run(sys.argv[1:])

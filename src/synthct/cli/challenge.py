@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Options(Writing):
-    """What both commands take.
+    """The options of both challenge commands.
 
     Attributes:
         model: A model's folder or name, or a folder of models. Several make an ensemble.
-        steps: Of the flow.
-        changes: Another of the method's settings for prediction, as KEY=VALUE.
+        steps: The number of flow integration steps.
+        changes: Change another prediction setting of the method, as KEY=VALUE.
         mirror: Average over the scan and its left-right mirror image, in twice the time.
     """
 
@@ -48,8 +48,8 @@ def zip(cases: Path, /, *, output: Output, options: Options) -> int:
     """Write the zip for SynthRAD's validation phase, with every case whatever its verdict.
 
     Args:
-        cases: One task's validation tree, as downloaded.
-        output: The zip.
+        cases: The validation data of one task, in the folders in which it was downloaded.
+        output: The zip file to write.
     """
     return _enter(challenge.zip, locals(), options)
 
@@ -57,11 +57,11 @@ def zip(cases: Path, /, *, output: Output, options: Options) -> int:
 def container(
     inputs: Path = Path("/input"), /, *, output: Output = Path("/output"), options: Options
 ) -> int:
-    """Predict behind SynthRAD2025's container interface, whatever the verdict.
+    """Predict through SynthRAD2025's container interface, and write the sCT whatever its verdict.
 
     Args:
-        inputs: Holds images/mri or images/cbct, images/body and region.json.
-        output: Gets images/synthetic-ct and results.json.
+        inputs: The folder that holds images/mri or images/cbct, images/body and region.json.
+        output: The folder in which to write images/synthetic-ct and results.json.
     """
     return _enter(challenge.container, locals(), options)
 

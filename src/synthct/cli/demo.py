@@ -14,16 +14,13 @@ if TYPE_CHECKING:
 
 
 def demo(
-    *,
-    output: Output = Path("synthct-demo"),
-    steps: int = 700,
-    common: Writing = WRITING,
+    *, output: Output = Path("synthct-demo"), steps: int = 700, common: Writing = WRITING
 ) -> None:
     """Run the whole workflow on generated phantoms, with no data or network.
 
     Args:
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
-        steps: How many steps to train for.
+        steps: The number of training steps.
     """
     result = common.run(synthct.demo, locals())
     show(result, _show_demo, json=common.json)

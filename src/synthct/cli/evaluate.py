@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING
 
 import synthct
 from synthct.cli.options import REPORTING, Reporting
-from synthct.cli.output import (
-    exit_status,
-    show,
-    show_failures,
-    show_lines,
-    show_table,
-)
+from synthct.cli.output import exit_status, show, show_failures, show_lines, show_table
 
 if TYPE_CHECKING:
     from synthct.metrics.evaluation import Evaluation
@@ -41,19 +35,18 @@ def evaluate(
     """Score a synthetic CT against a real one, for a case or a cohort.
 
     Args:
-        sct: An image, or a folder with one per case.
-        ct: An image or a patient's folder; or a folder of patients or a CSV of cases.
-        mask: The voxels to score. By default the case's mask, or else the body in the real CT.
-        registration: A rigid REG that links the two frames of reference.
+        sct: The synthetic CT, or a folder with one for each case.
+        ct: The real CT or a patient's folder. For a cohort, a folder of patients or a CSV of cases.
+        mask: The voxels to score. The default is the case's mask, or else the body in the real CT.
+        registration: A rigid DICOM REG that links the two frames of reference.
         deform: Score against the CT deformed onto the source, as SynthRAD2025 does.
         source: The MR or CBCT for --deform, if it is not in the patient's folder.
-        labels: Two label images or folders of them, the sCT's and the CT's, for Dice and HD95.
-        segment: Make those labels with TotalSegmentator.
-        region: AB, TH or HN: score only SynthRAD2025's labels.
-        versus: A second method's sCTs, to compare with case by case.
+        labels: The label images of the sCT and the CT, or two folders of them, for Dice and HD95.
+        segment: Make the label images with TotalSegmentator.
+        region: Score only the labels that SynthRAD2025 uses in this region: AB, TH or HN.
+        versus: The sCTs of a second method, to compare with case by case.
         csv: Write a row per case to this file.
     """
-
     result = common.run(synthct.evaluate, locals())
     if not isinstance(result, synthct.CohortEvaluation):
         show(result, show_evaluation, json=common.json)
@@ -76,8 +69,9 @@ def show_evaluation(result: Evaluation) -> None:
         f"Mask: {result.mask}; {result.voxels:,} voxels scored.",
         f"Errors are synthetic minus real. PSNR and SSIM are over {low:g} to {high:g} HU.",
         *result.notes,
-        *([f"This case was {_SEEN}."] if _was_seen(result) else []),
     )
+    if _was_seen(result):
+        show_lines(f"This case was {_SEEN}.")
 
 
 def _was_seen(result: Evaluation) -> bool:
@@ -97,22 +91,20 @@ def _show_cohort(result: CohortEvaluation) -> None:
     summary = summary_table(headed(result.summary))
     show_table(summary.columns, summary.rows)
     unmasked = sum(found.mask == BODY_MASK for found in result.cases.values())
-    show_lines(
-        *(f"{case}: {note}" for case, found in result.cases.items() for note in found.notes),
-        *result.notes,
-        *([f"Mask of {unmasked} cases: {BODY_MASK}."] if unmasked else []),
-        f"Scored {len(result.cases)} of {result.case_count} cases.",
-        *_seen_lines(result),
-    )
+    for case, found in result.cases.items():
+        show_lines(*(f"{case}: {note}" for note in found.notes))
+    show_lines(*result.notes)
+    if unmasked:
+        show_lines(f"Mask of {unmasked} cases: {BODY_MASK}.")
+    show_lines(f"Scored {len(result.cases)} of {result.case_count} cases.")
+    _show_seen_count(result)
     if result.versus and result.paired:
-        show_lines(
-            f"The second method: {len(result.versus.cases)} of {result.case_count} cases.",
-            *_seen_lines(result.versus),
-        )
+        show_lines(f"The second method: {len(result.versus.cases)} of {result.case_count} cases.")
+        _show_seen_count(result.versus)
         paired = paired_table(result.paired)
         show_table(paired.columns, paired.rows)
 
 
-def _seen_lines(result: CohortEvaluation) -> list[str]:
-    seen = sum(map(_was_seen, result.cases.values()))
-    return [f"{seen} of them were {_SEEN}."] if seen else []
+def _show_seen_count(result: CohortEvaluation) -> None:
+    if seen := sum(map(_was_seen, result.cases.values())):
+        show_lines(f"{seen} of them were {_SEEN}.")

@@ -19,7 +19,7 @@ def inspect(path: Path, /, *, cases: Path | None = None, common: Writing = WRITI
 
     Args:
         path: A folder, with any number of patients and subfolders, or one file.
-        cases: Also write this CSV, pairing each MR or CBCT with its CT and RT objects.
+        cases: Write a case list to this CSV file, pairing each MR or CBCT with a CT and RT objects.
     """
     result = common.run(synthct.inspect, locals())
     show(result, lambda found: show_lines("\n".join(_lines(found, cases))), json=common.json)
@@ -44,15 +44,12 @@ def _lines(found: Inventory, cases: Path | None) -> list[str]:
     if found.cases is not None:
         marked = [row for row in found.cases if row["problem"]]
         lines.append(f"Wrote {len(found.cases)} cases to {cases}; {len(marked)} have a problem.")
-        lines += map(_problem_line, marked)
+        for row in marked:
+            about = ", ".join(filter(None, [row["patient"], row["source_description"]]))
+            lines.append(f"  {row['name']} ({about}): {row['problem']}")
         if marked:
-            lines.append("Settle each and empty its `problem` cell, or delete its row.")
+            lines.append("Resolve each problem and empty its `problem` cell, or delete its row.")
     return lines
-
-
-def _problem_line(row: dict[str, str]) -> str:
-    about = ", ".join(filter(None, [row["patient"], row["source_description"]]))
-    return f"  {row['name']} ({about}): {row['problem']}"
 
 
 def _image_title(image: ImageEntry) -> str:

@@ -16,10 +16,12 @@ Result = TypeVar("Result")
 Output = Annotated[Path, Parameter(alias="-o")]
 OptionalOutput = Annotated[Path | None, Parameter(alias="-o")]
 Changes = Annotated[list[str] | None, Parameter(name="--set", json_list=False)]
-Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], Parameter(help="Where networks run.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda", "mps"], Parameter(help="The device on which networks run.")
+]
 Precision = Annotated[
     Literal["auto", "float32", "bfloat16"],
-    Parameter(help="By default bfloat16 where the hardware has it."),
+    Parameter(help="The networks' floating-point type. auto is bfloat16 if the hardware has it."),
 ]
 
 
@@ -28,7 +30,7 @@ Precision = Annotated[
 class Printing:
     """The options of every command."""
 
-    json: Annotated[bool, Parameter(help="Print the result alone, as JSON.")] = False
+    json: Annotated[bool, Parameter(help="Print only the result, as JSON.")] = False
     verbose: Annotated[bool, Parameter(help="Log each step. No patient or file is named.")] = False
 
 
@@ -55,9 +57,9 @@ class Reporting(Writing):
     """The options of every command that has a report.
 
     Attributes:
-        report: Write the HTML report to this file. By default it goes with what -o names.
+        report: Write the HTML report to this file. By default it is written with the output.
         no_report: Write no report.
-        anonymous: Leave patients, case names and files out of the report.
+        anonymous: Leave patient identity, case names and file names out of the report.
     """
 
     report: Annotated[Path | None, Parameter(group="Report")] = None
@@ -75,9 +77,9 @@ PRINTING, WRITING, REPORTING = Printing(), Writing(), Reporting()
 
 
 def parse_changes(assignments: Iterable[str] | None, **named: object) -> dict[str, Any]:
-    """Read `KEY=VALUE` texts, and add the `named` values that were given.
+    """Parse `KEY=VALUE` assignments, and add the `named` values that are not None.
 
-    A value is TOML, a bare word, or nothing, which unsets the key.
+    A value is a TOML value or a bare word. An empty value unsets the key.
     """
     changes: dict[str, Any] = {}
     for assignment in assignments or ():

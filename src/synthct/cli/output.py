@@ -40,7 +40,6 @@ def show(result: Result, describe: Callable[[Result], None], *, json: bool) -> N
 
 
 def show_lines(*lines: str) -> None:
-    """Print lines of plain text."""
     for line in lines:
         _console().print(line)
 
@@ -55,17 +54,15 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_row(*("-" if cell is None else str(cell) for cell in row))
     console = _console()
     if not console.is_terminal:
-        console.width = 10_000  # A log file has no edge to fold at.
+        console.width = 10_000  # A log file has no width limit, so do not wrap the cells.
     console.print(table, soft_wrap=False)
 
 
 def show_error(message: str) -> None:
-    """Print an error."""
     print(f"Error: {message}", file=sys.stderr)
 
 
 def show_failures(failures: Iterable[Failure]) -> None:
-    """Print why each failed case of a batch failed."""
     for failure in failures:
         show_error(f"{failure.case}: {failure.reason}")
 
@@ -83,7 +80,7 @@ def show_superseded(folder: Path | None) -> None:
 
 @contextlib.contextmanager
 def log_to_stderr(name: str | None) -> Iterator[None]:
-    """Show what a logger and those below it say; with None, nothing."""
+    """Print the messages of a logger and its children. With None, print nothing."""
     logger, handler = logging.getLogger(name or __name__), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     level = logger.level
@@ -98,7 +95,7 @@ def log_to_stderr(name: str | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """Yield a callback that draws a bar per stage, or logs a line per tenth off a terminal."""
+    """Yield a callback that draws a bar per stage or, without a terminal, prints every 10%."""
     if not sys.stderr.isatty():
         tenths: dict[str, int] = {}
 

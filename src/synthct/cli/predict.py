@@ -66,32 +66,33 @@ def predict(
 
     Args:
         source: A scan, a patient's folder, or a folder or CSV of cases.
-        output: An image file; or a folder, which gets the input's format.
+        output: An image file, or a folder in which the sCT is written in the input's format.
         model: A model's folder or name, or a folder of models. Several make an ensemble.
-        planning_ct: The patient's CT, or `own` for each case's. Alone, it is brought up to date
-            from the scan; with a model, it fills in what the scan does not show.
-        registration: The treatment's REG, which links the scan to the planning CT.
-        frame: `planning` puts the sCT where the patient lay relative to the plan.
-        structures: The planning CT's, to carry onto the sCT.
+        planning_ct: The patient's planning CT, or `own` for the CT of each case. Without a model,
+            it is deformed to match the scan. With one, it fills in what the scan does not show.
+        registration: The treatment's DICOM REG, which links the scan to the planning CT.
+        frame: The sCT's frame of reference. `planning` places it relative to the plan, as treated.
+        structures: The structures of the planning CT, to propagate to the sCT.
         couch: Keep the planning CT's couch.
-        export_registration: A folder for the deformation field and the rigid REG.
-        origins: An image file that says where each voxel came from: 1 the planning CT, 2 today's
-            scan, 3 a guess, and 0 outside the patient.
-        uncertainty: An image file for half the width of each voxel's 90% interval, in HU.
-        modality: That of the scan, where neither its header nor a model says.
-        mask: Air is written outside it. By default the case's mask, or the scan's own body.
-        series: Which DICOM series to read, as `synthct inspect` lists them.
-        region: Picks among models trained per region.
-        steps: Of the flow. With patch-flow, 1 is the best estimate and more add CT texture.
-        changes: Another of the method's settings for prediction, as KEY=VALUE.
+        export_registration: Write the deformation field and the rigid REG to this folder.
+        origins: Write an image of where each voxel came from: 1 for the planning CT, 2 for the
+            daily scan, 3 for an estimate, and 0 outside the patient.
+        uncertainty: Write an image of the half-width of each voxel's 90% interval, in HU.
+        modality: The modality of the scan, if neither its header nor a model states it.
+        mask: Write air outside this mask. The default is the case's mask, or the body in the scan.
+        series: The DICOM series to read, as `synthct inspect` lists them.
+        region: The body region, which selects among models trained per region.
+        steps: The number of flow integration steps. With patch-flow, 1 gives the best estimate and
+            more steps add CT texture.
+        changes: Change another prediction setting of the method, as KEY=VALUE.
         mirror: Average over the scan and its left-right mirror image, in twice the time.
-        seed: Of any noise that the method draws.
-        reference: For DICOM output from another format: a series in the same coordinates.
-        patient_id: For DICOM output with no reference.
-        patient_name: Goes with --patient-id, as Family^Given.
-        patient_position: Such as HFS, where no header states it.
-        equipment: A TOML file of the site's labels for DICOM output.
-        force: Write an sCT whose verdict is fail, marked as such.
+        seed: The seed of the method's random noise.
+        reference: A DICOM series in the scan's coordinates, for DICOM output from another format.
+        patient_id: The patient ID for DICOM output, if there is no --reference.
+        patient_name: The patient's name, as Family^Given. Use it with --patient-id.
+        patient_position: The patient position, such as HFS, if no header states it.
+        equipment: A TOML file with your site's equipment attributes for DICOM output.
+        force: Write the sCT even if its verdict is fail. It is marked as failed.
     """
     given = dict(locals())
     given["settings"] = parse_changes(given.pop("changes"), steps=given.pop("steps"))

@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import synthct
 from synthct.cli.options import REPORTING, Changes, Output, Reporting, parse_changes
-from synthct.cli.output import (
-    exit_status,
-    show,
-    show_failures,
-    show_lines,
-    show_table,
-)
+from synthct.cli.output import exit_status, show, show_failures, show_lines, show_table
 
 if TYPE_CHECKING:
     from synthct.workflows.prepare.results import Prepared
@@ -38,21 +32,20 @@ def prepare(
 ) -> int:
     """Pair, check, register, mask and store training cases.
 
-    Other settings or another test set than in an earlier run need --overwrite.
+    To change the settings or the test set of an earlier run, add --overwrite.
 
     Args:
         cases: A folder with one folder per patient, or a CSV.
-        output: The folder to give to `synthct train`. A second run reuses what is in it.
-        recipe: A name or a TOML file; its [preparation] is used.
-        registration: In place of the recipe's. synthrad is the challenge's own.
-        n4: Correct each MR's bias field, here and when predicting.
-        simulate_cbct: Make four CBCTs from each CT, in place of real sources.
-        keep_flagged: Learn also from pairs that fail a check.
-        changes: Any other recipe setting, as KEY=VALUE.
-        test: How many patients nothing may learn from.
+        output: The folder to give to `synthct train`. A second run reuses the pairs in it.
+        recipe: A recipe's name or TOML file. Only its [preparation] table is used.
+        registration: Override the recipe's registration. synthrad is the challenge's own method.
+        n4: Correct the bias field of each MR with N4, both now and in prediction.
+        simulate_cbct: Simulate four CBCTs from each CT, and use them instead of real scans.
+        keep_flagged: Also train on pairs that fail a check.
+        changes: Change any other recipe setting, as KEY=VALUE.
+        test: The number of patients to hold out as a test set.
         export: Also write each registered CT in its source's frame, and a case list per split.
     """
-
     named = {
         "preparation.registration": registration,
         "preparation.bias_correction": n4 or None,
@@ -67,7 +60,7 @@ def prepare(
 
 
 def show_prepared(result: Prepared) -> None:
-    """Print the cases that were flagged or held back, and the size of each split."""
+    """Print the cases that were flagged or held out, and the size of each split."""
     rows = [
         (name, case.split, " ".join(case.reasons))
         for name, case in result.cases.items()

@@ -14,7 +14,6 @@ from synthct.cli.output import log_to_stderr, show, show_lines, show_table
 from synthct.core.errors import InputError
 
 if TYPE_CHECKING:
-    from synthct.node.checkup import Checkup
     from synthct.node.jobs import Job
     from synthct.node.service import Node
 
@@ -34,11 +33,11 @@ def serve(
 
     Args:
         config: The node's TOML file.
-        example: Write a commented configuration to start from; with no file named, print it.
-        check: Try the configuration, its models and its destinations, and exit.
+        example: Write a commented example configuration. If no file is named, print it.
+        check: Test the configuration, its models and its destinations, and exit.
         jobs: List the jobs, and exit.
-        release: Let this job's held sCT be sent, and exit.
-        discard: Give up this job or planning CT, and exit.
+        release: Allow the held sCT of this job to be sent, and exit.
+        discard: Discard this job or planning CT, and exit.
     """
     from synthct import node
 
@@ -53,14 +52,15 @@ def serve(
         )
     elif check:
         checkup = node.check(config)
-        show(checkup, _show_checkup, json=json)
+        rows = [(each.name, each.status, each.message) for each in checkup.checks]
+        show(checkup, lambda _: show_table(("Check", "Result", "Finding"), rows), json=json)
         return InputError.exit_status if checkup.verdict == "fail" else 0
     elif jobs:
         show(node.list_jobs(config), _show_jobs, json=json)
     elif release is not None:
-        show(node.release(config, release), _show_job, json=json)
+        show(node.release(config, release), lambda job: _show_jobs([job]), json=json)
     elif discard is not None:
-        show(node.discard(config, discard), _show_job, json=json)
+        show(node.discard(config, discard), lambda job: _show_jobs([job]), json=json)
     else:
         _run(config, common)
     return 0
@@ -99,15 +99,6 @@ def _show_node(node: Node) -> None:
         f"{node.ae_title} listens on {node.address}, port {node.port}. Stop it with Ctrl+C.",
         f"Status page: {node.status_url}",
     )
-
-
-def _show_checkup(checkup: Checkup) -> None:
-    rows = [(check.name, check.status, check.message) for check in checkup.checks]
-    show_table(("Check", "Result", "Finding"), rows)
-
-
-def _show_job(job: Job) -> None:
-    _show_jobs([job])
 
 
 def _show_jobs(jobs: Sequence[Job]) -> None:

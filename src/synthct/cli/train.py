@@ -17,13 +17,7 @@ from synthct.cli.options import (
     Reporting,
     parse_changes,
 )
-from synthct.cli.output import (
-    exit_status,
-    show,
-    show_failures,
-    show_lines,
-    show_table,
-)
+from synthct.cli.output import exit_status, show, show_failures, show_lines, show_table
 from synthct.cli.prepare import show_prepared
 from synthct.core.errors import SynthctError
 
@@ -61,17 +55,16 @@ def train(
             TOML file.
         minutes: Train each model for this long.
         steps: Train each model for this many steps.
-        changes: Any recipe setting, as KEY=VALUE, such as training.batch_size=8.
+        changes: Change any recipe setting, as KEY=VALUE, such as training.batch_size=8.
         start_from: A model to fine-tune.
-        folds: Train this many models, each validated on another part of the patients.
+        folds: Train this many cross-validation models, each validated on different patients.
         per_region: Train a model for each region, as well as for each modality.
-        feature_network: A frozen torch.export program, for a loss between its features.
-        description: Goes into the card: say what the model is for.
+        feature_network: A frozen torch.export network with which to add a feature loss.
+        description: What the model is for. The text is stored in the model card.
         tensorboard: Also write TensorBoard logs.
         dry_run: Only print the full recipe and the number of parameters.
-        resume: Go on from the checkpoints of an interrupted run.
+        resume: Continue an interrupted run from its checkpoints.
     """
-
     given = locals() | {"changes": parse_changes(changes)}
     try:
         result = common.run(synthct.train, given)

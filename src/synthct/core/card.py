@@ -21,13 +21,13 @@ class Scope(Settings):
     """What the training scans looked like.
 
     Attributes:
-        cases: How many were learned from.
-        fingerprints: A one-way hash of the voxels of each source used, validation included.
+        cases: The number of training cases.
+        fingerprints: A one-way hash of the voxels of each training and validation scan.
         kvp: The tube voltage of the training CTs, which defines the HU scale.
-        cut_share: The share of the scans whose body is cut off at the sides.
-        stated: The values that their headers give for the sequence and the body part.
-        ranges: From the lowest to the highest of each number that their headers give, and from
-            the 10th to the 90th percentile of their spacing and of each measure of their images.
+        cut_share: The fraction of the scans in which the body is laterally truncated.
+        stated: The values that the scans' headers give for the sequence and the body part.
+        ranges: The minimum and maximum of each number in the headers, and the 10th and 90th
+            percentiles of the spacing and of each image measure.
     """
 
     cases: int
@@ -39,11 +39,11 @@ class Scope(Settings):
 
 
 class Anatomy(Settings):
-    """What the network saw in the training scans.
+    """The distribution of the network's features over the training scans.
 
     Attributes:
-        prototypes: The centres of clusters of its features, each as signed bytes.
-        held_out_distances: Of each patient, from prototypes that were made without them.
+        prototypes: The cluster centres of the features, each stored as signed bytes.
+        held_out_distances: Each patient's distance from prototypes fitted without that patient.
     """
 
     prototypes: tuple[Base64, ...] = Field(min_length=1)
@@ -51,10 +51,10 @@ class Anatomy(Settings):
 
 
 class Calibration(Settings):
-    """Half the width of a 90% interval is `scale * doubt ** power`, in HU.
+    """The half-width of a 90% interval, in HU, is `scale * raw_uncertainty ** power`.
 
     Attributes:
-        scales: For what is predicted to be gas, soft tissue and bone.
+        scales: The scale for voxels predicted to be gas, soft tissue and bone.
         highest_median_hu: The largest median half-width in the body of a validation case.
     """
 
@@ -74,7 +74,7 @@ class Scores(Settings):
 
 
 class Effort(Settings):
-    """How the weights came about.
+    """How long, on what hardware and from which starting point the model was trained.
 
     Attributes:
         started_from: The checksum of the model that was fine-tuned.
@@ -92,8 +92,8 @@ class Card(Settings):
     """The content of a model's `card.json`. Format 1 had no `water` or `anatomy`.
 
     Attributes:
-        water: The errors of a body of water on the validation cases; None unless they are real.
-        anatomy: None if the method gives no features, or had one patient or very few steps.
+        water: The validation errors of a water-filled body. None unless the pairs are real.
+        anatomy: None if the method has no features, or training had one patient or very few steps.
     """
 
     format_version: int = MODEL_FORMAT

@@ -14,8 +14,8 @@ class Case:
     Attributes:
         name: Unique in its cohort, and safe as a file name.
         source: The MR or CBCT, by channel name; empty if the case has none.
-        modality: That of the source.
-        reference, evaluated: Two doses to compare.
+        modality: The modality of the source.
+        reference, evaluated: The two dose files to compare.
         patient: Cases with the same value are never split between training and testing.
         region: The body region, such as `AB`, where the cohort names one.
         problem: Why the case cannot be used, if that is known from the listing alone.
@@ -41,6 +41,6 @@ class Case:
 
     @property
     def files(self) -> list[Path]:
-        """All that the case names."""
+        """Every path of the case."""
         named = (*self.source.values(), *vars(self).values())
         return [path for path in named if isinstance(path, Path)]

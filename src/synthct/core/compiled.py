@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
-    """Return `numba.njit` with these options, cached and without the interpreter lock."""
+    """Return `numba.njit` with these options, cached on disk and releasing the GIL."""
 
     def decorate(function: Function) -> Function:
         try:

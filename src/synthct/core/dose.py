@@ -11,13 +11,13 @@ class Dose:
     """Dose on a grid, with what an RTDOSE says about it. None is unknown, as in a NIfTI file.
 
     Attributes:
-        volume: In Gy, unless `units` is `RELATIVE`.
+        volume: The dose in Gy, unless `units` is `RELATIVE`.
         units: `GY` or `RELATIVE`.
         kind: `PHYSICAL`, or `EFFECTIVE` after a correction for biological effect.
-        summation: What was added up, such as `PLAN`, `FRACTION` or `BEAM`.
-        plan_uid: The SOP Instance UID of the plan that it belongs to.
-        name: What messages call it, usually its path.
-        notes: What reading it repaired, and what to know before using it.
+        summation: The DICOM dose summation type, such as `PLAN`, `FRACTION` or `BEAM`.
+        plan_uid: The SOP Instance UID of the plan that the dose belongs to.
+        name: The name used in messages, usually the path.
+        notes: Repairs made during reading, and warnings about using the dose.
     """
 
     volume: Volume

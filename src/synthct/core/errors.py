@@ -10,7 +10,7 @@ class SynthctError(Exception):
 
 
 class InputError(SynthctError, ValueError):
-    """An input, option or output place was refused."""
+    """An input, option or output path was refused."""
 
     exit_status = 2
 
@@ -22,7 +22,7 @@ class CheckError(SynthctError):
 
 
 class OutputError(SynthctError):
-    """The system refused a write. It ends a whole batch, as it is no fault of one case."""
+    """A file could not be written. This ends a whole batch, as no single case is at fault."""
 
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(path, cause)

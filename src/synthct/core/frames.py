@@ -1,4 +1,4 @@
-"""The one rule for when two things may be laid over each other."""
+"""Decide whether two objects can be overlaid, from their frames of reference."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,13 +11,9 @@ from synthct.core.grid import Floats, Grid
 
 @dataclass(frozen=True, eq=False)
 class FrameLinks:
-    """The content of a rigid DICOM REG.
+    """The content of a rigid DICOM REG."""
 
-    Attributes:
-        matrices: For each frame of reference UID, the 4 x 4 matrix that takes its points into
-            the REG's own frame.
-    """
-
+    # For each frame of reference UID, the 4 x 4 matrix from that frame to the REG's own frame.
     matrices: Mapping[str, Floats]
 
 
@@ -30,10 +26,8 @@ def frame_change(
 ) -> Floats:
     """Return the 4 x 4 matrix that takes points of the source frame into the target frame.
 
-    Where either UID is unknown, the coordinates are taken as given.
-
-    Raises:
-        InputError: If the frames differ and `links` does not join them.
+    If either UID is unknown, the coordinates are taken as given. Frames that differ are refused
+    unless `links` joins them.
     """
     if not source_uid or not target_uid or source_uid == target_uid:
         return np.eye(4)

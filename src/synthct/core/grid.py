@@ -21,7 +21,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Box: TypeAlias = tuple[slice, ...]
 
 SAME_POSITION_MM = 0.01
-_FARTHEST_MM = 1e12  # Far beyond any scanner, and far short of overflow.
+_MAX_COORDINATE_MM = 1e12  # Far beyond any scanner, and far short of overflow.
 # Columns: the patient directions of the slice, row and column index of an axial head-first image.
 AXIAL_DIRECTIONS = np.array([[0.0, 0.0, 1.0], [0.0, 1.0, 0.0], [1.0, 0.0, 0.0]])
 
@@ -31,8 +31,8 @@ class Grid:
     """A regular lattice of voxel centres.
 
     Attributes:
-        shape: Voxels along each of the three array axes.
-        affine: 4 x 4 matrix from (slice, row, column, 1) to (x, y, z, 1).
+        shape: The number of voxels along each of the three array axes.
+        affine: The 4 x 4 matrix from (slice, row, column, 1) to (x, y, z, 1).
         frame_uid: The DICOM frame of reference, if known.
     """
 
@@ -49,7 +49,7 @@ class Grid:
             raise InputError(f"A grid needs three non-empty axes, not the shape {self.shape}.")
         if (
             affine.shape != (4, 4)
-            or not (np.abs(affine) < _FARTHEST_MM).all()
+            or not (np.abs(affine) < _MAX_COORDINATE_MM).all()
             or abs(np.linalg.det(affine[:3, :3])) < 1e-12
         ):
             raise InputError(
@@ -70,11 +70,15 @@ class Grid:
         """Build a grid; by default an axial one whose indices rise with z, y and x.
 
         Args:
-            shape: In array order.
-            spacing_mm: In array order, such as (3, 1, 1) for 3 mm slices.
+            shape: The number of slices, rows and columns.
+            spacing_mm: The voxel size in the same order, such as (3, 1, 1) for 3 mm slices.
             origin_mm: The (x, y, z) of the first voxel's centre.
             directions: One column per array axis: its unit vector in the patient.
             frame_uid: The DICOM frame of reference, if known.
+
+        Example:
+            >>> print(synthct.Grid.from_axes((40, 256, 256), spacing_mm=(3, 1, 1)))
+            40 x 256 x 256 voxels of 3 x 1 x 1 mm from (0.00, 0.00, 0.00) mm
         """
         if np.shape(spacing_mm) not in ((), (3,)) or np.shape(directions) != (3, 3):
             raise InputError(
@@ -123,7 +127,7 @@ class Grid:
         return self.points_mm(list(itertools.product(*[(-0.5, n - 0.5) for n in self.shape])))
 
     def matches(self, other: Grid) -> bool:
-        """Say whether both put every voxel in the same place, rounding apart."""
+        """Say whether both grids put every voxel in the same place, apart from rounding."""
         return self.shape == other.shape and bool(
             np.abs(self.corners_mm() - other.corners_mm()).max() <= SAME_POSITION_MM
         )
@@ -144,15 +148,14 @@ class Grid:
         return Grid(tuple(len(r) for r in ranges), self.affine @ to_parent, self.frame_uid)
 
     def moved(self, matrix: ArrayLike, *, frame_uid: str | None) -> Grid:
-        """Return this grid carried into another frame by a 4 x 4 matrix."""
+        """Return this grid transformed into another frame by a 4 x 4 matrix."""
         return replace(self, affine=np.asarray(matrix) @ self.affine, frame_uid=frame_uid)
 
     def enclosing(self, spacing_mm: ArrayLike, *, directions: ArrayLike | None = None) -> Grid:
         """Return the smallest grid of this spacing that covers this one, about the same centre.
 
-        Args:
-            spacing_mm: In the new grid's array order.
-            directions: Orthonormal axes for the new grid; by default this grid's own.
+        `spacing_mm` is in the new grid's array order. `directions` are the new grid's orthonormal
+        axes, by default those of this grid.
         """
         axes = self.directions if directions is None else np.asarray(directions, dtype=float)
         spacing = np.broadcast_to(np.asarray(spacing_mm, dtype=float), 3)
@@ -176,9 +179,8 @@ class Grid:
             flipped = alignment[new, old] < 0
             to_parent[old, new] = -1.0 if flipped else 1.0
             to_parent[old, 3] = self.shape[old] - 1 if flipped else 0
-        return Grid(
-            tuple(self.shape[old] for old in order), self.affine @ to_parent, self.frame_uid
-        )
+        shape = tuple(self.shape[old] for old in order)
+        return Grid(shape, self.affine @ to_parent, self.frame_uid)
 
     def __str__(self) -> str:
         return (

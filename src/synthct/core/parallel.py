@@ -1,4 +1,4 @@
-"""Spread array work over the cores, for kernels that release the interpreter lock."""
+"""Spread array work over the cores, for kernels that release the GIL."""
 
 import os
 from collections.abc import Callable, Iterable

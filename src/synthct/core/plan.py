@@ -12,9 +12,9 @@ class Collimator:
     """A pair of jaws, or one layer of leaves. Lengths are projected to the isocentre's plane.
 
     Attributes:
-        axis: Along which it opens.
-        positions_mm: By control point, bank (negative, then positive) and pair.
-        boundaries_mm: The rising edges of the leaves on the other axis; None for jaws.
+        axis: The axis along which it opens.
+        positions_mm: The positions by control point, bank (negative, then positive) and pair.
+        boundaries_mm: The leaf boundaries on the other axis, in ascending order. None for jaws.
     """
 
     axis: Literal["X", "Y"]
@@ -24,14 +24,14 @@ class Collimator:
 
 @dataclass(frozen=True, eq=False)
 class Beam:
-    """One treatment beam. Arrays have an entry per control point, and change linearly between.
+    """One treatment beam. Each array has a value per control point, interpolated linearly.
 
     Attributes:
         fluence: `STANDARD`, or the name of another mode, such as `FFF`; None if not stated.
         machine_name: The maker, model and name of the machine, as far as stated.
-        monitor_units: Delivered so far, summed over all fractions.
-        gantry_deg: IEC 61217, like the other angles. They run on past 0 and 360.
-        isocentre_mm: Patient (x, y, z); None if not stated.
+        monitor_units: The cumulative monitor units, summed over all fractions.
+        gantry_deg: All angles follow IEC 61217. They are unwrapped, so may pass 0 and 360.
+        isocentre_mm: The isocentre in patient (x, y, z), or None if it is not stated.
     """
 
     name: str
@@ -53,9 +53,9 @@ class Plan:
     """The beams that deliver dose.
 
     Attributes:
-        prescription_gy: The highest that is stated for a target, for the whole course.
-        name: What messages call it, usually its path.
-        notes: What reading it left out.
+        prescription_gy: The highest prescription stated for a target, for the whole course.
+        name: The name used in messages, usually the path.
+        notes: What was left out during reading.
     """
 
     beams: tuple[Beam, ...]

@@ -20,7 +20,7 @@ class Provenance:
         settings: Every prediction setting that affects the voxels.
         kvp: The tube voltage of the CTs that define the HU scale.
         label: What the image is called in a planning system.
-        trained_on: Whether a model was trained or validated on this very scan; None if unknown.
+        trained_on: Whether a model was trained or validated on this scan. None if unknown.
     """
 
     method: str

@@ -18,15 +18,15 @@ RUN_LIMITS = ("minutes", "steps", "steps_per_case")
 
 
 class Preparation(Settings):
-    """How raw cases become pairs.
+    """How raw cases become training pairs.
 
     Attributes:
         registration: `synthrad` is the challenge's own deformation; `none` takes pairs as supplied.
-        bias_correction: N4 on an MR, in training and in prediction.
-        masked: Learn only where both scans have data and agree on gas, and write air beyond the
-            body. If false, whole volumes are learned and predicted.
-        simulated_cbcts: CBCTs to simulate from each CT, in place of real sources.
-        keep_flagged: Learn also from pairs that fail a check, such as those with an implant.
+        bias_correction: Apply N4 bias field correction to each MR, in training and in prediction.
+        masked: Train only where both scans have data and agree on gas, and write air outside the
+            body. If false, training and prediction use whole volumes.
+        simulated_cbcts: The number of CBCTs to simulate from each CT, in place of real sources.
+        keep_flagged: Also train on pairs that fail a check, such as those with an implant.
     """
 
     registration: Literal["deformable", "synthrad", "rigid", "none"] = "deformable"
@@ -41,14 +41,14 @@ class Preprocessing(Settings):
     """How a scan becomes network arrays. Shapes and spacings are (z, y, x).
 
     Attributes:
-        spacing_mm: By default the median of the training scans.
-        spacing_tolerance: A scan's own spacing is kept on each axis where it is this close.
-        resize_to: Squeeze the whole scan into this shape, whatever its spacing.
+        spacing_mm: The network's voxel size. The default is the median of the training scans.
+        spacing_tolerance: A scan keeps its own spacing on each axis where it is this close.
+        resize_to: Resize the whole scan to this shape, whatever its spacing.
         pad_to: Pad with background to at least this shape. Nothing is ever cut off.
         normalisation: `bright-tissue` and `soft-tissue` put air at 0 and that tissue at 1;
             `z-score` uses the whole volume; `hu` clips to the CT range and divides by 1000.
-        clip: The largest normalised magnitude.
-        back_interpolation: From the network's grid to the scan's.
+        clip: The largest magnitude of a normalised value.
+        back_interpolation: The interpolation from the network's grid back to the scan's grid.
     """
 
     spacing_mm: Spacing | None = None
@@ -61,15 +61,15 @@ class Preprocessing(Settings):
 
 
 class Augmentation(Settings):
-    """Random changes to each sample. Each value is the largest change, either way.
+    """Random changes to each sample. Each value is the largest change in either direction.
 
     Attributes:
-        rotation_deg: About the z, y and x axes.
-        tilted_share: The share of samples that are also turned about y and x.
+        rotation_deg: The rotations about the z, y and x axes.
+        tilted_share: The fraction of samples that are also rotated about y and x.
         mirror: Flip left to right.
-        scale, gain, gamma, bias_field: Natural logarithms of a factor.
-        noise: A standard deviation, in normalised units.
-        blur: The share of each voxel that is exchanged with its neighbours.
+        scale, gain, gamma, bias_field: Each is the natural logarithm of a factor.
+        noise: The standard deviation of the noise, in normalised units.
+        blur: The fraction of each voxel's value that is exchanged with its neighbours.
     """
 
     rotation_deg: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0, 0.0)
@@ -85,18 +85,18 @@ class Augmentation(Settings):
 
 
 class Training(Settings):
-    """What the trainer does, whatever the method. It stops at the first limit that it reaches.
+    """The trainer's settings for any method. Training stops at the first limit that it reaches.
 
     Attributes:
         steps_per_case: A limit that grows with the number of training cases.
-        batch_size: Samples in each pass, on each device.
-        accumulation: Passes whose gradients make one step.
+        batch_size: The number of samples in each forward pass, on each device.
+        accumulation: The number of passes whose gradients are accumulated into one step.
         schedule: `decay` warms the learning rate up, then lowers it linearly to zero.
         clip_gradient: The largest norm of a network's gradient.
-        averaging: The share of the run that the stored weights are a moving average over.
-        validations: How often the validation cases are scored, time allowing.
-        refit: Take the step count with the lowest validation MSE, then train afresh for that long
-            on all cases.
+        averaging: The span of the weights' exponential moving average, as a fraction of the run.
+        validations: How many times the validation cases are scored, if time allows.
+        refit: Find the step count with the lowest validation MSE, then train from scratch for that
+            many steps on all cases.
         feature_weight: The weight of the feature loss, when a feature network is given.
     """
 
@@ -115,11 +115,7 @@ class Training(Settings):
 
 
 class Recipe(Settings):
-    """A method with its preparation, preprocessing and settings.
-
-    Attributes:
-        settings: The method's own, which it checks.
-    """
+    """A method with its preparation, preprocessing and training. The method checks `settings`."""
 
     method: str
     preparation: Preparation = Preparation()

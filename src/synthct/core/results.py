@@ -14,7 +14,7 @@ NOT_IN_JSON = {"json": False}
 
 
 def plain(value: Any) -> Any:
-    """Return dictionaries, lists, text and numbers only. JSON has no NaN or infinity: None."""
+    """Convert to dictionaries, lists, text and numbers. NaN and infinity become None, for JSON."""
     if dataclasses.is_dataclass(value):
         shown = [f.name for f in dataclasses.fields(value) if f.metadata.get("json", True)]
         return {name: plain(getattr(value, name)) for name in shown}
@@ -34,5 +34,4 @@ def plain(value: Any) -> Any:
 
 
 def to_json(result: Any) -> str:
-    """Return a result as indented JSON."""
     return json.dumps(plain(result), indent=2)

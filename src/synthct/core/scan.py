@@ -37,11 +37,10 @@ class Acquisition:
 
 @dataclass(frozen=True)
 class Identity:
-    """Whose scan it is. It goes to DICOM output and reports, never into a model or cache.
+    """The patient's identity. It goes to DICOM output and reports, never into a model or cache.
 
-    Attributes:
-        attributes: The patient, study and source-series attributes that derived DICOM objects
-            carry over. Only `synthct.io` looks inside.
+    `attributes` holds the patient, study and source-series attributes that derived DICOM objects
+    copy. Only `synthct.io` reads it.
     """
 
     patient_name: str = ""
@@ -57,11 +56,11 @@ class Scan:
     """One or more named channels on one grid.
 
     Attributes:
-        channels: Such as the `water` and `fat` of a Dixon scan. A plain scan has one.
-        field_of_view: True where the scanner measured; None if it measured everywhere.
-        name: What messages call it, usually its path.
-        notes: What reading it repaired or left out.
-        provenance: How synthct made it, if it is one of our synthetic CTs.
+        channels: The images by name, such as a Dixon scan's `water` and `fat`. Most scans have one.
+        field_of_view: A mask of where the scanner measured, or None if it measured everywhere.
+        name: The name used in messages, usually the path.
+        notes: What was repaired or left out during reading.
+        provenance: How synthct made the image, if it is one of our synthetic CTs.
     """
 
     channels: Mapping[str, Volume]
@@ -77,7 +76,7 @@ class Scan:
 
     @classmethod
     def of(cls, volume: Volume, *, modality: Modality | None = None) -> Scan:
-        """Wrap a bare volume."""
+        """Return a scan whose only channel is `volume`."""
         return cls({SOLE_CHANNEL: volume}, Acquisition(modality=modality))
 
     @property

@@ -1,4 +1,4 @@
-"""The one loader for every file of settings."""
+"""Read and validate every kind of settings file."""
 
 import difflib
 import tomllib
@@ -12,7 +12,7 @@ from synthct.core.errors import InputError
 
 
 class Settings(pydantic.BaseModel):
-    """Frozen, checked values that refuse an unknown key and suggest the nearest."""
+    """Frozen, validated settings. An unknown key is refused, with the nearest one suggested."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -25,7 +25,7 @@ class Settings(pydantic.BaseModel):
         return values
 
     def changed(self, **values: Any) -> Self:
-        """Return a checked copy with other values."""
+        """Return a validated copy with these values changed."""
         return parse_settings(type(self), {**dict(self), **values}, name="The settings")
 
 
@@ -33,7 +33,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence that offers the choice nearest to a mistyped word, or else all."""
+    """Return a sentence that suggests the choice nearest to a mistyped word, or lists them all."""
     choices = list(choices)
     if close := difflib.get_close_matches(str(word), choices, n=1):
         return f"Did you mean '{close[0]}'?"
@@ -41,7 +41,6 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Read a TOML file."""
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -60,7 +59,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_settings(kind: type[SettingsT], values: Mapping[str, Any], *, name: object) -> SettingsT:
-    """Check `values`, and name `name` and each bad key if they are wrong."""
+    """Validate `values`. An error message starts with `name` and lists each bad key."""
     try:
         return kind.model_validate(values)
     except pydantic.ValidationError as error:
@@ -82,5 +81,5 @@ def _in_words(problem: Mapping[str, Any]) -> str:
 
 
 def load_settings(kind: type[SettingsT], path: Path) -> SettingsT:
-    """Read and check a TOML file."""
+    """Read and validate a TOML file."""
     return parse_settings(kind, read_toml(path), name=path)

@@ -18,8 +18,8 @@ class Contours:
 
     Attributes:
         loops_mm: The (x, y, z) of each loop's corners, of the shape (n, 3).
-        slice_step_mm: The usual distance between the planes of the image that they were drawn
-            on, if known. It tells a gap in the structure from a step to the next slice.
+        slice_step_mm: The usual slice spacing of the image that they were drawn on, if known.
+            It distinguishes a gap in the structure from a step to the next slice.
     """
 
     loops_mm: tuple[Floats, ...]
@@ -59,25 +59,20 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class StructureSet:
-    """Structures with distinct names.
-
-    Attributes:
-        name: What messages call it, usually its path.
-        notes: What reading it repaired or left out.
-    """
+    """Structures with distinct names."""
 
     structures: tuple[Structure, ...]
     identity: Identity | None = None
-    name: str = "The structure set"
-    notes: tuple[str, ...] = ()
+    name: str = "The structure set"  # The name used in messages, usually the path.
+    notes: tuple[str, ...] = ()  # What was repaired or left out during reading.
 
     @classmethod
     def of(cls, masks: Mapping[str, Volume]) -> "StructureSet":
-        """Wrap boolean masks."""
+        """Return a structure for each named boolean mask."""
         return cls(tuple(Structure(name, mask) for name, mask in masks.items()))
 
     def named(self, name: str) -> Structure:
-        """Return a structure by its name, in which case, spaces and underscores may differ."""
+        """Return the structure of this name, ignoring letter case, spaces and underscores."""
         found = [s for s in self.structures if s.name == name] or [
             s for s in self.structures if name_key(s.name) == name_key(name)
         ]
@@ -92,5 +87,5 @@ class StructureSet:
 
 
 def name_key(name: str) -> str:
-    """Return what the spellings of one structure name have in common."""
+    """Normalise a structure's name, so that its different spellings compare equal."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()

@@ -12,12 +12,12 @@ _WORST_FIRST = ("fail", "review", "not checked", "pass")
 
 @dataclass(frozen=True)
 class Check:
-    """One thing that was examined, or that could not be.
+    """The result of one check, which may be that it could not be run.
 
     Attributes:
-        name: Short and stable, such as `truncation`.
+        name: A short and stable name, such as `truncation`.
         message: What was found, in a physicist's words.
-        where_mm: The patient (x, y, z) to look at, if the finding has a place.
+        where_mm: The patient (x, y, z) to look at, if the finding has a location.
     """
 
     name: str
@@ -28,14 +28,10 @@ class Check:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Judged:
-    """A result with checks. Its verdict and reasons follow from them.
-
-    Attributes:
-        reasons: Why the verdict is not `pass`, worst first.
-    """
+    """A result with checks. Its verdict and reasons follow from them."""
 
     verdict: Verdict = field(init=False)
-    reasons: Sequence[str] = field(init=False)
+    reasons: Sequence[str] = field(init=False)  # Why the verdict is not `pass`, worst first.
     checks: Sequence[Check]
 
     def __post_init__(self) -> None:
@@ -44,7 +40,7 @@ class Judged:
 
 
 def overall(checks: Iterable[Check]) -> Verdict:
-    """Return the worst outcome among the checks. With none that ran, it is `review`."""
+    """Return the worst status among the checks, or `review` if none of them ran."""
     statuses = {check.status for check in checks}
     if "fail" in statuses:
         return "fail"

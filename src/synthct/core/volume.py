@@ -41,7 +41,7 @@ class Volume:
         return Volume(array, self.grid)
 
     def crop(self, box: Box) -> Volume:
-        """Return a view of the voxels in `box`, still in their places."""
+        """Return a view of the voxels in `box`, at the same patient positions."""
         return Volume(self.array[box], self.grid.crop(box))
 
 
