@@ -10,7 +10,7 @@ from synthct.io.formats.image_file import image_suffix
 
 
 class CaseOutputs:
-    """The entries `<case>.mha`, `<role>_<case>.mha` or `<case>/`, in any image format and case."""
+    """Finds `<case>.mha`, `<role>_<case>.mha` or `<case>/`, in any image format or letter case."""
 
     def __init__(self, folder: Path, *, role: str) -> None:
         self.folder, self.role = folder, role

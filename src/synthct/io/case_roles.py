@@ -26,11 +26,11 @@ class Roles:
     """The kinds of file and column that a command's cases may have.
 
     Attributes:
-        main: The files that make a folder a patient's, and a row the header.
-        others: The further files.
+        main: The roles that identify a patient's folder, or the header row of a case list.
+        others: The roles of the other files.
         labels: The columns that hold text, not paths.
-        expected, header: For messages: what a patient's folder holds, and a list's first row.
-        column_names: What else a column may be called, but not a file.
+        expected, header: Descriptions of a patient's folder and of a header row, for messages.
+        column_names: Synonyms that apply to columns but not to files.
     """
 
     main: tuple[str, ...]
@@ -53,7 +53,7 @@ class Roles:
     def marks_header(self, cell: str) -> bool:
         """Say whether a cell names a column of images, as a header's does."""
         role = self.of_file(self._word(cell)) or ""
-        # A title above the table, such as "MR cohort", is no channel.
+        # A title above the table, such as "MR cohort", is not a channel.
         is_title = role.startswith("mr_") and " " in cell.strip() and role[3:] not in DIXON_CHANNELS
         return (self.is_main(role) or role == "sct") and not is_title
 

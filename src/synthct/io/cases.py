@@ -22,7 +22,7 @@ _SOURCES: dict[str, Modality] = {"mr": "MR", "cbct": "CBCT"}
 _SYNTHRAD_NAME = re.compile(r"[12](AB|HN|TH|B|P)[A-E]\d{3}")
 _SYNTHRAD_2023_REGIONS = {"B": "brain", "P": "pelvis"}
 _VISIT_NAME = re.compile(r"(day|week|visit|fx|fraction|ses|session|study)\W?_?\d+|\d{4}(-?\d\d){2}")
-_DEEPEST = 4
+_MAX_FOLDER_DEPTH = 4
 _MOST_NAME_BYTES = 200  # Most systems allow 255, and prefixes and suffixes are added.
 _UNSAFE = r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]'
 
@@ -38,11 +38,7 @@ def find_cases(path: Path, *, modality: Modality | None = None, roles: Roles = S
     """List the cases in a CSV, a folder of patients' folders or one patient's folder.
 
     No image is read. A case that is listed wrongly gets a `problem`, and the others are usable.
-
-    Args:
-        path: The CSV or folder.
-        modality: Which source to take from a case that has both an MR and a CBCT.
-        roles: The kinds of file and column to look for.
+    If a case has both an MR and a CBCT, `modality` selects its source.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -119,9 +115,9 @@ def _is_channel(path: Path, role: str) -> bool:
 
 
 def _patient_folders(
-    folder: Path, roles: Roles, depth: int = _DEEPEST
+    folder: Path, roles: Roles, depth: int = _MAX_FOLDER_DEPTH
 ) -> Iterator[tuple[Path, list[tuple[str, Path]]]]:
-    """Yield each patient's folder and its files, and those beside them that hold none."""
+    """Yield each patient's folder with its files, and any sibling folders that hold no case."""
     files = _named_entries(folder, roles)
     if any(roles.is_main(role) for role, _ in files):
         yield folder, files

@@ -13,7 +13,7 @@ _FORMAT = 1
 
 
 def relative_text(path: Path, start: Path) -> str:
-    """Return the way from a folder to a path, with forward slashes."""
+    """Return `path` relative to the folder `start`, with forward slashes."""
     path, start = path.parent.resolve() / path.name, start.resolve()
     return (Path(os.path.relpath(path, start)) if path.drive == start.drive else path).as_posix()
 

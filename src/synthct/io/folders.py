@@ -19,7 +19,9 @@ def list_folder(folder: Path) -> list[os.DirEntry[str]]:
     """Return a folder's entries by name, without hidden bookkeeping and superseded results."""
     try:
         with os.scandir(folder) as entries:
-            return sorted((e for e in entries if not _is_skipped(e.name)), key=lambda e: e.name)
+            kept = (e for e in entries if not is_disposable(e.name))
+            kept = (e for e in kept if not e.name.endswith(SUPERSEDED_SUFFIX))
+            return sorted(kept, key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}. Check it.") from error
 
@@ -39,7 +41,3 @@ def files_under(root: Path) -> list[Path]:
         if len(files) > MAX_FILES:
             raise InputError(f"{root} holds over {MAX_FILES:,} files. Pass a folder within it.")
     return list(map(Path, files))
-
-
-def _is_skipped(name: str) -> bool:
-    return is_disposable(name) or name.endswith(SUPERSEDED_SUFFIX)

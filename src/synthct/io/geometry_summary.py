@@ -9,7 +9,7 @@ import numpy as np
 from synthct.core.grid import Grid
 
 PLANES = ("sagittal", "coronal", "axial")
-"""By the patient axis, x, y or z, that the slices are stacked along."""
+"""The plane of slices that are stacked along the patient's x, y or z axis."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Geometry:
         origin_mm: The (x, y, z) of the first voxel's centre, in LPS.
         directions: The unit vector of each axis.
         oblique_degrees: The angle between the slices and `plane`.
-        length_mm: The extent across the slices. Lost end slices show only here.
+        length_mm: The extent along the slice normal. It is the only sign of missing end slices.
     """
 
     shape: tuple[int, ...]
@@ -45,8 +45,8 @@ class Geometry:
         )
 
     def __str__(self) -> str:
-        oblique = (
-            f" ({self.oblique_degrees:.1f} deg oblique)" if self.oblique_degrees >= 0.05 else ""
-        )
+        plane = self.plane
+        if self.oblique_degrees >= 0.05:
+            plane += f" ({self.oblique_degrees:.1f} deg oblique)"
         grid = Grid.from_axes(self.shape, spacing_mm=self.spacing_mm, origin_mm=self.origin_mm)
-        return f"{self.plane}{oblique}, {self.length_mm:.0f} mm long, {grid}"
+        return f"{plane}, {self.length_mm:.0f} mm long, {grid}"

@@ -59,16 +59,21 @@ def read_scan(
 ) -> Scan:
     """Read an image with the right geometry, or refuse it.
 
-    Voxels keep the order of their file; DICOM slices rise along their normal. They also keep
-    their type, such as int16, so convert before doing arithmetic.
+    Voxels keep the order of their file, and DICOM slices are sorted along their normal. Voxels also
+    keep their type, such as int16, so convert them before doing arithmetic.
 
     Args:
         source: A NIfTI, MHA or NRRD file; a DICOM folder, DICOMDIR or multi-frame file; an image
             in memory; or several of these by channel name.
-        modality: What the caller expects. It picks among series, and fills in where the file is
-            silent. It never overrides a header, except that a DICOM `CT` may be a CBCT, so check
+        modality: The expected modality. It selects among series, and is used if the file states
+            none. It never overrides a header, except that a DICOM `CT` may be a CBCT, so check
             `acquisition.modality` of the result.
-        series: Which DICOM series or part to read, as `synthct inspect` lists them.
+        series: The DICOM series or part to read, as `synthct inspect` lists them.
+
+    Example:
+        >>> scan = synthct.read_scan("MR")
+        >>> scan.acquisition.modality, scan.volume.array.ndim
+        ('MR', 3)
     """
     if modality and modality not in get_args(Modality):
         raise InputError(f"There is no modality '{modality}'. Write MR, CBCT or CT.")
@@ -126,6 +131,9 @@ def write_image(
     Args:
         overwrite: Replace any file of that name.
         provenance: Marks the file as a synthetic CT.
+
+    Example:
+        >>> synthct.write_image(synthct.read_scan("CT").volume, "planning_ct.nrrd")
     """
     path = Path(path)
     require_written_format(path)
@@ -138,7 +146,12 @@ def write_image(
 
 
 def to_simpleitk(volume: Volume) -> SimpleITK.Image:
-    """Return a copy for SimpleITK. A mask becomes 0 and 1."""
+    """Return a copy of a volume as a SimpleITK image. A mask becomes 0 and 1.
+
+    Example:
+        >>> synthct.to_simpleitk(synthct.read_scan("ct.nii.gz").volume).GetDimension()
+        3
+    """
     import SimpleITK
 
     array, grid = volume.array, volume.grid
@@ -150,7 +163,7 @@ def to_simpleitk(volume: Volume) -> SimpleITK.Image:
 
 
 def _is_mask(values: Array) -> bool:
-    """Labels are few, or mostly like their neighbours. A blurred mask lies largely at its top."""
+    """Recognise a mask: it has few values, mostly equal neighbours, or many near its maximum."""
     if values.dtype == bool:
         return True
     if values.min() < _LOWEST_IN_A_MASK:
@@ -202,11 +215,8 @@ def _read_channels(
     first = next(iter(scans.values()))
     channels = {}
     for name, scan in scans.items():
-        if (
-            scan.identity
-            and first.identity
-            and scan.identity.patient_id != first.identity.patient_id
-        ):
+        own, expected = scan.identity, first.identity
+        if own and expected and own.patient_id != expected.patient_id:
             raise InputError(f"{scan.name} and {first.name} are of different patients. Check them.")
         volume = scan.channels.get(name) or scan.volume
         channels[name] = _on_grid(volume, first.grid, names=(scan.name, first.name))

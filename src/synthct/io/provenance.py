@@ -1,4 +1,4 @@
-"""A provenance as one line of text, the form in which every format holds it."""
+"""Provenance as one line of text, the form in which every image format stores it."""
 
 import json
 from typing import get_args

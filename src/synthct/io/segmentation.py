@@ -13,7 +13,7 @@ from synthct.sampling.resample import resample
 
 
 def require_totalsegmentator() -> ModuleType:
-    """Switch off its usage reports, in its own settings file, and return its API."""
+    """Import TotalSegmentator's API, and switch off usage reports in its own settings file."""
     try:
         from totalsegmentator import config, python_api
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""CSV files that a spreadsheet opens safely, and reading those that one saved."""
+"""Write CSV files that a spreadsheet opens safely, and read those that a spreadsheet saved."""
 
 import csv
 import io
@@ -22,16 +22,14 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     rows = list(rows)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    table: list[Iterable[object]] = [
-        columns,
-        *([row.get(column) for column in columns] for row in rows),
-    ]
-    csv.writer(text).writerows(map(_as_text, cells) for cells in table)
+    writer = csv.writer(text)
+    writer.writerow(map(_as_text, columns))
+    writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
     # A file name in another encoding than the system's has no UTF-8 form.
     path.write_bytes(text.getvalue().encode("utf-8-sig", "replace"))
 
 
-def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[str]]:
+def _read_rows(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[str]]:
     """Return the header and the non-empty rows below it, by line number.
 
     The header is the first row with a cell that `is_column` accepts. Cells may be separated by
@@ -64,11 +62,11 @@ def read_csv(path: Path, *, is_column: Callable[[str], bool]) -> dict[int, list[
 def read_records(
     path: Path, *, is_column: Callable[[str], bool], column_of: Callable[[str], str | None]
 ) -> dict[int, dict[str, str]]:
-    """Return each row's filled cells by column, and the rows by line number. See `read_csv`.
+    """Return each row's filled cells by column, and the rows by line number. See `_read_rows`.
 
-    `column_of` names the column under a cell of the header; None leaves it out.
+    `column_of` returns the column name for a header cell, or None to leave the column out.
     """
-    rows = read_csv(path, is_column=is_column)
+    rows = _read_rows(path, is_column=is_column)
     if len(rows) < 2:
         return {}
     (_, header), *body = rows.items()
@@ -93,9 +91,7 @@ def listed_path(cell: str, table: Path) -> Path:
 
 
 def _as_text(cell: object) -> object:
-    if isinstance(cell, str | Path) and _FORMULA.match(str(cell)):
-        return f"'{cell}"
-    return cell
+    return f"'{cell}" if isinstance(cell, str | Path) and _FORMULA.match(str(cell)) else cell
 
 
 def _from_text(cell: str) -> str:

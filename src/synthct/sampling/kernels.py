@@ -1,4 +1,4 @@
-"""Compiled kernels behind `synthct.resample`. Indices are (slice, row, column)."""
+"""Compiled kernels behind `synthct.sampling.resample`. Indices are (slice, row, column)."""
 
 import math
 from typing import TypeAlias
@@ -15,10 +15,10 @@ _FAST = {"contract", "reassoc"}
 
 @numba.njit(inline="always")
 def _cell(index: float, size: int) -> _Cell:
-    """Return the two neighbours of a fractional index, held inside the array, and its weight."""
+    """Return the two neighbours of a fractional index, clamped, and the upper one's weight."""
     index = min(max(index, 0.0), size - 1.0)
     low = int(index)
-    # Unsigned, or numba would test each one for counting from the end.
+    # Unsigned indices spare numba a test for negative indexing.
     return np.uint64(low), np.uint64(min(low + 1, size - 1)), index - low
 
 
@@ -40,7 +40,7 @@ def _between(values: Array, slices: _Cell, rows: _Cell, columns: _Cell) -> float
 
 @numba.njit(inline="always")
 def linear_at(values: Array, k: float, j: float, i: float) -> float:
-    """Interpolate trilinearly; the edge values hold beyond the array."""
+    """Interpolate trilinearly, repeating the edge values beyond the array."""
     nk, nj, ni = values.shape
     return _between(values, _cell(k, nk), _cell(j, nj), _cell(i, ni))
 
@@ -123,8 +123,8 @@ def fill_slices(
 ) -> None:
     """Fill consecutive target slices with the mean of `values` at each voxel's `offsets`.
 
-    `index_map` and `to_shifts` take target indices to those of `values` and of `shifts`, a field
-    of further displacements in source voxels, which may be empty. `outside` NaN repeats the edge.
+    `index_map` maps target indices to indices of `values`, and `to_shifts` to those of `shifts`, a
+    displacement field in source voxels, which may be empty. If `outside` is NaN, the edge repeats.
     """
     columns = block.shape[2]
     at = np.empty((3, columns))

@@ -29,8 +29,7 @@ _MOST_SAMPLES_IN_BOX = 64_000_000
 def rasterise(structure: Structure, grid: Grid, *, links: FrameLinks | None = None) -> Volume:
     """Return a boolean mask of the voxels whose centres lie in the structure.
 
-    Raises:
-        InputError: If the structure is in another frame of reference that `links` does not join.
+    A structure in another frame of reference is refused, unless `links` joins the two frames.
     """
     region = in_frame(structure, grid.frame_uid, links=links).region
     if isinstance(region, Volume):
@@ -96,7 +95,7 @@ def in_frame(
 
 
 def moved(structure: Structure, matrix: Floats, *, frame_uid: str | None) -> Structure:
-    """Return the structure carried into another frame by a rigid 4 x 4 matrix."""
+    """Return the structure transformed into another frame by a rigid 4 x 4 matrix."""
     region = structure.region
     if isinstance(region, Volume):
         grid = region.grid.moved(matrix, frame_uid=frame_uid)
@@ -116,7 +115,7 @@ def plane_axes(loops_mm: Sequence[Floats]) -> Floats:
 
 
 def group_by_plane(loops_mm: Sequence[Floats], normal: Floats) -> tuple[Floats, list[Array]]:
-    """Return each plane's position along the normal, rising, and the indices of its loops."""
+    """Return each plane's position along the normal, ascending, and the indices of its loops."""
     offsets = np.array([loop.mean(axis=0) @ normal for loop in loops_mm])
     order = offsets.argsort(kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(offsets[order]) > _SAME_PLANE_MM) + 1)
@@ -125,7 +124,7 @@ def group_by_plane(loops_mm: Sequence[Floats], normal: Floats) -> tuple[Floats, 
 
 def fill_loops(loops: Sequence[Floats], shape: tuple[int, ...]) -> Array:
     """Return the pixels inside an odd number of loops, whose corners are (row, column) indices."""
-    # Rounding settles alike, at every offset, the edges that run through pixel centres.
+    # Rounding makes an edge through pixel centres give the same result at every offset.
     start = np.concatenate(loops).round(6)
     end = np.concatenate([np.roll(loop, -1, axis=0) for loop in loops]).round(6)
     first, stop = np.ceil(np.sort([start[:, 0], end[:, 0]], axis=0)).clip(0, shape[0]).astype(int)

@@ -1,4 +1,4 @@
-"""The one resampler."""
+"""Resample a volume onto a grid. All of synthct's resampling goes through here."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from synthct.core.volume import Array, Volume
 
 _WHOLE_VOXEL_TOLERANCE = 1e-3
 _SLICES_PER_TASK = 8
-_MOST_SAMPLES = 32  # On each axis of a voxel. A spacing in metres would ask for a thousand.
+_MOST_SAMPLES = 32  # Per axis of a voxel. A spacing given in metres would need a thousand.
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """Where each point p of a target grid looks in a source: `matrix @ (p + displacement(p))`.
+    """A mapping from each target point p to a source point: `matrix @ (p + displacement(p))`.
 
     Attributes:
-        matrix: 4 x 4, from the target's patient coordinates to the source's.
+        matrix: The 4 x 4 matrix from the target's patient coordinates to the source's.
         displacement_mm: (x, y, z) vectors, of the shape (*displacement_grid.shape, 3). They are
-            interpolated linearly, and the edge values hold beyond the grid.
-        displacement_grid: In the target's coordinates; it may be much coarser than the target.
+            interpolated linearly, and the edge values repeat beyond the grid.
+        displacement_grid: The vectors' grid, in the target's coordinates. It may be much coarser.
     """
 
     matrix: Floats = field(default_factory=lambda: np.eye(4))
@@ -54,18 +54,18 @@ def resample(
     warp: Warp | None = None,
     average: bool = False,
 ) -> Volume:
-    """Return `volume` on `grid`, with every value in its place in the patient.
+    """Return `volume` on `grid`, with every value at the same patient position.
 
     Frames of reference are not compared here; see `synthct.core.frames`. Where the grids differ
     only by flips, swaps and whole voxels, values are copied exactly, and the result may be a view.
 
     Args:
-        volume: What to sample. A boolean mask stays boolean: true where at least half is true.
+        volume: The source. A boolean mask stays boolean, and is true where at least half is true.
             Other types become float32 under `linear`, and are kept under `nearest`.
-        grid: Where to sample.
-        fill: The value beyond the volume, such as -1000 for a CT. None repeats its edge. A voxel
-            reaches half a step past its centre.
-        interpolation: `nearest` is for labels.
+        grid: The target grid.
+        fill: The value outside the volume, such as -1000 for a CT. None repeats its edge. The
+            volume extends half a voxel past its outermost centres.
+        interpolation: Use `nearest` for labels.
         warp: A registration, mapping points of `grid` to points of `volume`.
         average: Where `grid` is coarser, take the mean over each of its voxels rather than the
             value at the centre, which would alias.

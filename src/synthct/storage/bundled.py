@@ -11,12 +11,11 @@ _FOLDER = Path(__file__).parents[1] / "models"
 
 
 def bundled_models() -> list[str]:
-    """Return their names."""
     return sorted(folder.name for folder in _FOLDER.iterdir() if folder.is_dir())
 
 
 def model_folder(name: PathLike, *, base: Path = Path()) -> Path:
-    """Return the folder of a bundled model, or else the one that `name` means from `base`."""
+    """Return the folder of the bundled model `name`, or else the path `name` relative to `base`."""
     own = base / Path(name).expanduser()
     if os.fspath(name) not in bundled_models():
         return own

@@ -7,7 +7,6 @@ from synthct.core.results import to_json
 
 
 def file_checksum(path: Path) -> str:
-    """Return the checksum of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

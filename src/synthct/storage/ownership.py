@@ -1,8 +1,8 @@
 """Proof that synthct wrote an output, and that nobody has changed it since.
 
 Each output has a record in the hidden folder `.synthct` beside it, with a checksum of each of its
-files. It holds no names. An output without a record, such as one of release 0.1.0, can only be
-recognised by its content.
+files. The record holds no names. An output without a record, such as one from release 0.1.0, can
+only be recognised by its content.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 2**20
 
 
 def files_of(output: Path) -> Iterator[tuple[str, Path]]:
-    """Yield each file of an output with its name in it. An output that is a file has no name."""
+    """Yield the relative name and the path of each file. A single-file output has the name ""."""
     if output.is_file():
         yield "", output
     for parent, folders, names in os.walk(output):
@@ -56,7 +56,7 @@ def read_record(output: Path) -> set[str] | None:
 
 
 def write_record(output: Path, *, staged: Path) -> None:
-    """Record both the present and the staged files, as a kill may leave either in place."""
+    """Record both the present and the staged files, as a killed process may leave either."""
     checksums = sorted({checksum(*file) for root in (output, staged) for file in files_of(root)})
     with replacing(_record_path(output)) as partial:
         record = {"format_version": OUTPUT_RECORD_FORMAT, "checksums": checksums}
@@ -64,7 +64,7 @@ def write_record(output: Path, *, staged: Path) -> None:
 
 
 def is_marked(file: Path, marks: Sequence[str] = ("synthct",)) -> bool:
-    """Say whether a header holds these texts. Those of our sCTs and DICOM files name synthct."""
+    """Say whether a file's header holds all of `marks`. Our sCTs and DICOM files name synthct."""
     opened = gzip.open if file.suffix.lower() == ".gz" else open
     with contextlib.suppress(OSError, EOFError, zlib.error), opened(file, "rb") as stream:
         header = stream.read(_HEADER_BYTES).lower()

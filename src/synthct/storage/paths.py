@@ -1,4 +1,4 @@
-"""Checks on a place, before anything is written there."""
+"""Checks on a path, before anything is written there."""
 
 import fnmatch
 import itertools
@@ -21,7 +21,7 @@ _DISPOSABLE = re.compile(
 
 
 def is_disposable(name: str) -> bool:
-    """Say whether a name is that of a file manager's own file, or of our hidden bookkeeping."""
+    """Say whether this is the name of a file manager's file or of synthct's hidden bookkeeping."""
     return bool(_DISPOSABLE.fullmatch(name))
 
 
@@ -37,7 +37,7 @@ def unused_path(folder: Path, name: str, suffix: str = "") -> Path:
 
 
 def require_writable(path: Path, *, is_folder: bool) -> None:
-    """Refuse a place that is write-protected, or that holds a file in place of a folder."""
+    """Refuse a write-protected path, or a file where a folder is needed, or the reverse."""
     parent = next((up for up in path.absolute().parents if os.access(up, os.F_OK)), path)
     if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
         raise InputError(
@@ -58,7 +58,7 @@ def require_unprotected(path: Path) -> None:
 
 
 def require_work_folder(folder: Path, *, names: Sequence[str]) -> None:
-    """Refuse a folder to work in if it holds other entries than these."""
+    """Refuse a working folder that holds entries other than `names`."""
     require_writable(folder, is_folder=True)
     for entry in folder.glob("*"):
         if not (matches(entry.name, names) or is_disposable(entry.name)):
@@ -73,7 +73,7 @@ def foreign_file_error(folder: Path, name: str) -> InputError:
 
 
 def require_outside_cohort(output: Path, cohort: Path) -> None:
-    """Refuse a place that would later be read as one of a cohort's cases."""
+    """Refuse an output path that would later be read as one of a cohort's cases."""
     if output.resolve().is_relative_to(cohort.resolve()):
         raise InputError(
             f"{output} lies among the cases in {cohort}, and would be read as one of them. "

@@ -16,7 +16,7 @@ from synthct.storage.paths import PARTIAL_PREFIX
 
 @dataclass(frozen=True)
 class Stage:
-    """Where the output `path` is made. Every run uses the same place, so leftovers are found."""
+    """The staging folder of the output `path`. Every run uses the same one, to find leftovers."""
 
     path: Path
 
@@ -26,17 +26,17 @@ class Stage:
 
     @property
     def new(self) -> Path:
-        """It keeps the suffixes, by which writers choose a format."""
+        """The path of the new output. It keeps the suffixes, by which writers choose a format."""
         return self.folder / f"new{''.join(self.path.suffixes[-2:])}"
 
     @property
     def replaced(self) -> Path:
-        """Holds the earlier result from when it is moved aside until a run has succeeded."""
+        """The path to which the earlier result is moved until the run has succeeded."""
         return self.folder / "replaced"
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[Stage]:
-        """Keep other runs out, and clear away what a killed or failed run has made."""
+        """Lock out other runs, and delete what a killed or failed run has left."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.folder / "lock")
@@ -67,7 +67,7 @@ class Stage:
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a hidden path for a file or folder, which then replaces `path` whole or not at all.
 
-    It is for synthct's own working files. With `durable`, a file is on the disk before the rename.
+    Use it for synthct's own working files. With `durable`, a file is synced before the rename.
     """
     with Stage(path.absolute()).claimed() as stage, writing(stage.path):
         yield stage.new
@@ -80,8 +80,8 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 def put_in_place(stages: Sequence[Stage]) -> None:
     """Replace each path by its new output, or remove it if it has none.
 
-    Every old one is moved aside before any new one comes, so not even a kill mixes two runs. If
-    the first is a file, it is replaced in one step, and is never missing.
+    All old outputs are moved aside before any new one is moved in, so even a killed process cannot
+    mix two runs. If the first output is a file, it is replaced atomically and is never missing.
     """
     made = [stage for stage in stages if stage.new.exists()]
     in_one_step = [stage for stage in made[:1] if stage.new.is_file()]
@@ -89,10 +89,12 @@ def put_in_place(stages: Sequence[Stage]) -> None:
         for stage in reversed(stages):
             if stage.path.exists() and stage not in in_one_step:
                 delete(stage.replaced)
-                _move(stage.path, stage.replaced, name=stage.path)
+                with writing(stage.path):
+                    stage.path.replace(stage.replaced)
                 undo.callback(stage.replaced.rename, stage.path)
         for stage in made:
-            _move(stage.new, stage.path, name=stage.path)
+            with writing(stage.path):
+                stage.new.replace(stage.path)
             undo.pop_all()
         undo.pop_all()
     for stage in stages:
@@ -101,7 +103,7 @@ def put_in_place(stages: Sequence[Stage]) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn the system's refusal into an error that names `path`."""
+    """Turn an OSError into an OutputError that names `path`."""
     try:
         yield
     except SynthctError:
@@ -114,7 +116,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def _system_error(error: BaseException | None) -> OSError | None:
-    """Find the first in a chain: torch and pydicom raise their own while they handle it."""
+    """Find the first OSError in an exception chain. torch and pydicom wrap it in their own."""
     if error is None:
         return None
     return _system_error(error.__context__) or (error if isinstance(error, OSError) else None)
@@ -127,8 +129,3 @@ def delete(path: Path) -> None:
     else:
         with contextlib.suppress(OSError):
             path.unlink()
-
-
-def _move(source: Path, target: Path, *, name: Path) -> None:
-    with writing(name):
-        source.replace(target)

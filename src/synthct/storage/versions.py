@@ -1,4 +1,4 @@
-"""Read what users have stored with us, which may come from another release."""
+"""Read stored files that have a format version, and may come from another release."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,6 @@ def require_known_format(version: object, *, newest: int, name: object) -> None:
 
 
 def read_versioned_json(path: Path, *, newest: int) -> dict[str, Any]:
-    """Read a JSON file that has a `format_version`."""
     try:
         values = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:

@@ -12,7 +12,7 @@ from synthct.io.dicom.files import items, number, text
 from synthct.io.dicom.frames import echo_time_ms, frame_views
 
 SYNTHESIZING_EQUIPMENT = "109100"
-# DICOM calls a cone-beam scan `CT`, so only the names of the device and the series tell.
+# DICOM labels a cone-beam scan `CT`, so only the device's and the series' names identify it.
 _CONE_BEAM = re.compile(r"cbct|cone.?beam", re.I)
 _TREATMENT_IMAGER = re.compile(
     r"on-board imager|patient verification|xvi|hypersight|truebeam|halcyon|ethos|trilogy|clinac",
@@ -20,13 +20,14 @@ _TREATMENT_IMAGER = re.compile(
 )
 _SYNTHETIC = re.compile(r"(?<![a-z])sct(?![a-z])|synthetic|pseudo.?ct|mrcat|virtual.?ct", re.I)
 _DEFORMED = re.compile(r"deform|warp|(?<![a-z])(dir|dct|def.?ct|ct.?def)(?![a-z])", re.I)
-# ImageType has LOCALIZER for CT only; MR scanners say it in the series' name.
+# ImageType has LOCALIZER for CT only. MR scanners mark a localiser in the series description.
 _LOCALISER = re.compile(r"locali[sz]er|scout|survey|plane.?loc(?![a-z])", re.I)
 
 
 def read_acquisition(header: Dataset) -> Acquisition:
-    """Return the facts of a series, from one of its files."""
+    """Return the acquisition parameters of a series, from the header of one of its files."""
     view = frame_views(header)[0]
+    sequence = text(header, "ScanningSequence") or text(header, "EchoPulseSequence")
     return Acquisition(
         modality=_modality(header),
         patient_position=text(header, "PatientPosition").upper() or None,
@@ -35,9 +36,7 @@ def read_acquisition(header: Dataset) -> Acquisition:
         scanner_model=text(header, "ManufacturerModelName") or None,
         kvp=number(view, "KVP") or None,
         field_strength_tesla=number(header, "MagneticFieldStrength") or None,
-        scanning_sequence=text(header, "ScanningSequence")
-        or text(header, "EchoPulseSequence")
-        or None,
+        scanning_sequence=sequence or None,
         repetition_time_ms=number(view, "RepetitionTime"),
         echo_time_ms=echo_time_ms(view),
         distortion_corrected=_distortion_corrected(header),
@@ -57,7 +56,6 @@ def is_deformed(header: Dataset) -> bool:
 
 
 def is_named_localiser(header: Dataset) -> bool:
-    """Say whether a series' description is that of a localiser."""
     return bool(_LOCALISER.search(text(header, "SeriesDescription")))
 
 
@@ -101,7 +99,7 @@ def _is_synthetic(header: Dataset) -> bool:
 
 
 def _distortion_corrected(header: Dataset) -> bool | None:
-    """Siemens says so in ImageType; other vendors use private attributes."""
+    """Read Siemens' flags in ImageType. Other vendors use private attributes, which give None."""
     terms = set(text(header, "ImageType").split("\\"))
     if terms & {"DIS2D", "DIS3D"}:
         return True

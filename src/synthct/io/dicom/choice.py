@@ -28,11 +28,11 @@ def choose(
     """Return one stack, or the channels of one scan.
 
     Args:
-        stacks: All that were found.
-        modality: What the caller expects; it decides only among series of different modalities.
+        stacks: Every stack that was found.
+        modality: The expected modality. It decides only among series of different modalities.
         series: A series' number, UID or description, a part such as `water`, or both joined by a
             colon. Several are separated by commas.
-        where: What messages call the place that was searched.
+        where: The name, for messages, of the place that was searched.
     """
     chosen = _named(stacks, series, where) if series else _of_modality(stacks, modality)
     if len(chosen) > 1 and not are_channels(chosen):
@@ -63,7 +63,7 @@ def scan_key(stack: Stack) -> tuple[object, ...]:
 
 
 def _names(stack: Stack) -> list[str]:
-    """Return what a stack answers to, simplest first."""
+    """Return the values of `--series` that select a stack, simplest first."""
     own = [text(stack.header, "SeriesNumber"), stack.series_uid]
     own = [name for name in own if name]
     parts = [f"{name}:{stack.part}" for name in own if stack.part]
@@ -89,7 +89,7 @@ def _named(stacks: Sequence[Stack], series: str, where: object) -> list[Stack]:
 
 
 def _of_modality(stacks: Sequence[Stack], modality: Modality | None) -> list[Stack]:
-    """Prefer the modality itself, then for a CBCT a CT that may be one, then anything."""
+    """Prefer the expected modality, then the other of CT and CBCT, and then any stack."""
     for allowed in ([modality], ["CT", "CBCT"] if modality in ("CT", "CBCT") else []):
         if fitting := [stack for stack in stacks if stack.acquisition.modality in allowed]:
             return fitting
@@ -106,5 +106,6 @@ def _listing(stacks: Sequence[Stack], shown: Sequence[Stack]) -> str:
         for selector, stack in zip(selectors(stacks), stacks, strict=True)
         if stack in wanted
     ]
-    more = ["  and more; `synthct inspect` lists them all"] if lines[_MOST_LISTED:] else []
-    return "\n".join(lines[:_MOST_LISTED] + more)
+    if len(lines) > _MOST_LISTED:
+        lines[_MOST_LISTED:] = ["  and more; `synthct inspect` lists them all"]
+    return "\n".join(lines)

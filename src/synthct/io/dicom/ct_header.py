@@ -1,4 +1,4 @@
-"""The attributes that all slices of a synthetic CT share, built up from nothing."""
+"""The attributes that all slices of a synthetic CT share, built from an empty dataset."""
 
 from pydicom import uid
 from pydicom.dataset import Dataset
@@ -11,12 +11,12 @@ from synthct.io.dicom.acquisition import SYNTHESIZING_EQUIPMENT
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.files import number, text
 from synthct.io.dicom.header import MOST_COMMENT_CHARACTERS, code, decimal, item, new_object
-from synthct.io.dicom.identity import copy_text, source_of, valid_text
+from synthct.io.dicom.identity import copy_of, source_of, valid_text
 from synthct.io.provenance import PROVENANCE_KEY, provenance_text
 
 _VERDICT_PREFIXES = {"pass": "", "review": "REVIEW: ", "fail": "FAILED CHECKS, DO NOT USE: "}
 _MOST_DERIVATION_CHARACTERS = 1024
-# Body parts that have no side. For any other, the standard wants Laterality, if only empty.
+# Unpaired body parts. For any other, the standard requires Laterality, even if it is empty.
 _UNPAIRED = ("ABDOMEN", "BRAIN", "CHEST", "HEAD", "HEADNECK", "NECK", "PELVIS", "PROSTATE")
 
 
@@ -72,16 +72,12 @@ def _add_equipment(
     header.KVP = decimal(kvp) if kvp else None
     if equipment.synthetic_data_attribute:
         header.SyntheticData = "YES"
-    ours = Dataset()
-    ours.Manufacturer = "synthct"
-    ours.ManufacturerModelName = provenance.method
+    ours = item(Manufacturer="synthct", ManufacturerModelName=provenance.method)
     ours.SoftwareVersions = [provenance.version, *provenance.model_checksums]
     ours.PurposeOfReferenceCodeSequence = [code(SYNTHESIZING_EQUIPMENT, "Synthesizing Equipment")]
     header.ContributingEquipmentSequence = [ours]
     if "Manufacturer" in source:
-        scanner = Dataset()
-        for keyword in ("Manufacturer", "ManufacturerModelName"):
-            copy_text(source, scanner, keyword)
+        scanner = copy_of(source, "Manufacturer", "ManufacturerModelName")
         if not scanner.Manufacturer:
             scanner.Manufacturer = "Unknown"
         scanner.PurposeOfReferenceCodeSequence = [code("109101", "Acquisition Equipment")]

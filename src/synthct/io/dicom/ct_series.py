@@ -39,7 +39,7 @@ COSINES = {
     "FFDR": ((0, -1, 0), (-1, 0, 0)),
 }
 _THINNEST_REFORMATTED_MM = 1.0
-_CITED = Tag("SourceImageSequence")
+_SOURCE_IMAGES = Tag("SourceImageSequence")
 
 
 def require_dicom_facts(source: Scan) -> tuple[Identity, str]:
@@ -69,12 +69,12 @@ def write_ct_series(
     """Write one file per slice into a folder of its own; return the new series' UID.
 
     Args:
-        volume: HU on any grid. It is resampled unless it is axial with square pixels. Its frame
-            of reference is kept; without one, it gets the source's.
-        source: What it was made from; this gives patient, study and patient position. For a
-            NIfTI or MHA source, see `synthct.io.dicom.patient.with_patient`.
-        provenance: Goes into the header. A verdict other than `pass` heads the description.
-        equipment: The site's labels.
+        volume: The sCT in HU, on any grid. It is resampled unless it is axial with square pixels.
+            It keeps its frame of reference or, if it has none, takes the source's.
+        source: The scan that it was made from, which gives the patient, study and patient position.
+            For a NIfTI or MHA source, see `synthct.io.dicom.patient.with_patient`.
+        provenance: It is stored in the header. A verdict other than `pass` starts the description.
+        equipment: The site's equipment attributes.
     """
     (identity, position), equipment = require_dicom_facts(source), equipment or Equipment()
     require_work_folder(folder, names=())
@@ -99,13 +99,13 @@ def write_ct_series(
         plane = grid.crop(np.s_[k : k + 1, :, :])
         shared.update(_slice_attributes(hu, plane, number=k + 1))
         if references.frames:
-            shared[_CITED] = references.sequence(near=None if moved else plane)
+            shared[_SOURCE_IMAGES] = references.sequence(near=None if moved else plane)
         save(shared, folder / f"sCT_{k + 1:04d}.dcm", implicit_vr=equipment.implicit_vr)
     return str(header.SeriesInstanceUID)
 
 
 def _encoded(dataset: Dataset, *, implicit: bool) -> Dataset:
-    """Return a copy that holds bytes, which pydicom writes again without encoding them."""
+    """Return a pre-encoded copy, which pydicom can write repeatedly without encoding it again."""
     buffer = io.BytesIO()
     pydicom.dcmwrite(buffer, dataset, implicit_vr=implicit, little_endian=True)
     buffer.seek(0)
@@ -135,7 +135,8 @@ def _axial(
         hu = resample(volume, grid, fill=AIR_HU, average=spacing_mm[0] > 1.01 * step_mm).array
     else:
         hu = resample(volume, own, fill=AIR_HU, interpolation="nearest").array
-    if is_reformatted if equipment.square_matrix is None else equipment.square_matrix:
+    square_matrix = is_reformatted if equipment.square_matrix is None else equipment.square_matrix
+    if square_matrix:
         extra = np.array([0, *(max(grid.shape[1:]) - np.array(grid.shape[1:]))])
         hu = np.pad(hu, np.stack([extra // 2, extra - extra // 2], 1), constant_values=AIR_HU)
         origin_mm = grid.points_mm(-(extra // 2))
@@ -144,9 +145,7 @@ def _axial(
 
 
 def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:
-    own = Dataset()
-    own.SOPInstanceUID = new_uid()
-    own.InstanceNumber = number
+    own = item(SOPInstanceUID=new_uid(), InstanceNumber=number)
     own.ImagePositionPatient = [decimal(value) for value in grid.origin_mm]
     own.SliceLocation = decimal(grid.origin_mm[2])
     stored = np.clip(np.rint(hu, dtype=np.float32), MIN_HU, MAX_EXTENDED_HU) - MIN_HU
@@ -155,24 +154,26 @@ def _slice_attributes(hu: Array, grid: Grid, *, number: int) -> Dataset:
 
 
 class _SourceImages:
-    """The items of SourceImageSequence, encoded once: a sagittal source is in every slice."""
+    """SourceImageSequence items, encoded once because each slice may cite every source frame."""
 
     def __init__(self, frames: tuple[Frame, ...], *, implicit: bool) -> None:
         self.frames = [frame for frame in frames if frame.file.sop_uid]
         self.implicit = implicit
         cited = (item(SourceImageSequence=[_reference(frame)]) for frame in self.frames)
-        self.items = [_encoded(own, implicit=implicit).get_item(_CITED).value for own in cited]
+        self.items = [
+            _encoded(own, implicit=implicit).get_item(_SOURCE_IMAGES).value for own in cited
+        ]
         if self.frames:
             self.normal, self.depths_mm = directions(self.frames[0])[:, 0], depths_mm(self.frames)
 
     def sequence(self, *, near: Grid | None) -> RawDataElement:
-        """Cite the frames that a slice passes through or next to; with None, all."""
+        """Cite the frames that the slice `near` crosses or adjoins. With None, cite them all."""
         away_mm = np.zeros(len(self.frames))
         if near:
             reach = near.corners_mm() @ self.normal
             away_mm = np.abs(self.depths_mm - np.clip(self.depths_mm, reach.min(), reach.max()))
         content = b"".join(self.items[k] for k in np.flatnonzero(away_mm == away_mm.min()))
-        return RawDataElement(_CITED, "SQ", len(content), content, 0, self.implicit, True)
+        return RawDataElement(_SOURCE_IMAGES, "SQ", len(content), content, 0, self.implicit, True)
 
 
 def _reference(frame: Frame) -> Dataset:

@@ -1,9 +1,10 @@
 """Decode compressed pixels in a process of its own.
 
-On a damaged image GDCM may abort, or fill in the rest and say so only on stderr. From outside,
-both become an error that names the file.
+On a damaged image GDCM may abort, or fill in the missing pixels and report it only on stderr. The
+parent process turns both into an error that names the file.
 """
 
+import contextlib
 import itertools
 import os
 import pickle
@@ -27,7 +28,7 @@ from synthct.io.dicom.files import open_dicom, refusing_damage
 from synthct.io.dicom.frames import Frame, ImageFile
 
 _END_OF_IMAGE = b"\xff\xd9"
-# Sound files from some scanners have a few spare bytes before the end marker.
+# Valid files from some scanners have a few spare bytes before the end marker.
 _FILLED_IN = re.compile(rb"Corrupt JPEG data: (?!\d extraneous)|Premature end")
 
 
@@ -76,7 +77,7 @@ def _decode(file: ImageFile, indices: list[int], log: IO[bytes]) -> Iterator[Arr
     _require_decoder(syntax, file.path)
     if syntax.is_encapsulated and syntax != uid.RLELossless:
         for stream in generate_frames(dataset.PixelData, number_of_frames=file.frame_count):
-            _require_sound_stream(stream, *file.shape)
+            _require_intact_stream(stream, *file.shape)
     for index in indices:
         start = log.tell()
         try:
@@ -89,8 +90,8 @@ def _decode(file: ImageFile, indices: list[int], log: IO[bytes]) -> Iterator[Arr
         yield plane
 
 
-def _require_sound_stream(stream: bytes, rows: int, columns: int) -> None:
-    """The decoder would fill in a missing end, and allocate whatever size the stream states."""
+def _require_intact_stream(stream: bytes, rows: int, columns: int) -> None:
+    """Refuse a stream whose end the decoder would fill in, or whose size it would misallocate."""
     if _END_OF_IMAGE not in stream.rstrip(b"\0")[-4:]:
         raise ValueError("its compressed pixels are cut short")
     jpeg = rb"\xff[\xc0-\xc3\xf7].{3}" + re.escape(struct.pack(">HH", rows, columns))
@@ -100,11 +101,9 @@ def _require_sound_stream(stream: bytes, rows: int, columns: int) -> None:
 
 
 def _require_decoder(syntax: uid.UID, path: Path) -> None:
-    try:
+    with contextlib.suppress(NotImplementedError):
         if get_decoder(syntax).is_available:
             return
-    except NotImplementedError:
-        pass
     raise InputError(
         f"{path} is stored as {syntax.name} ({syntax}), which synthct cannot decode. "
         "Export it uncompressed."

@@ -8,7 +8,7 @@ from synthct.core.settings import Settings
 
 
 def _plain(text: str) -> str:
-    """Printable ASCII without the backslash is what every DICOM character set holds."""
+    """Allow only printable ASCII without the backslash, which every DICOM character set holds."""
     if not (text.isascii() and text.isprintable()) or "\\" in text:
         raise ValueError(f"{text!r} may hold only ASCII characters, and no backslash.")
     return text
@@ -18,7 +18,7 @@ _Name = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_plain
 
 
 class Equipment(Settings):
-    """The device that an sCT claims to come from.
+    """The equipment attributes and the encoding of an sCT's DICOM files.
 
     A planning system may pick its HU-to-density table by these names, so they never come from
     the scanner and do not change between versions.
@@ -27,8 +27,8 @@ class Equipment(Settings):
         kvp: Overrides the tube voltage of the model's training CTs.
         synthetic_data_attribute: Whether to write (0008,001C), which old receivers do not know.
         implicit_vr: Write implicit rather than explicit VR little endian.
-        slice_spacing_mm: By default the scan's own, but at least 1 mm if it is not axial.
-        square_matrix: Pad slices with air to make them square. By default, if it is not axial.
+        slice_spacing_mm: The default is the scan's own spacing, but at least 1 mm if not axial.
+        square_matrix: Pad slices with air to make them square. The default pads non-axial scans.
     """
 
     manufacturer: _Name = "synthct"

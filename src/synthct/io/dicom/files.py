@@ -1,4 +1,4 @@
-"""Open any DICOM file, and read its values without tripping over malformed ones."""
+"""Open any DICOM file, and read its values even if some are malformed."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from pydicom import uid
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
-from pydicom.tag import BaseTag, Tag
+from pydicom.tag import Tag
 
 from synthct.core.errors import InputError
 
@@ -33,11 +33,11 @@ _tag = functools.cache(Tag)
 
 
 class NotDicomError(InputError):
-    """The file is of another kind, as opposed to damaged."""
+    """The file is not DICOM at all, as opposed to damaged DICOM."""
 
 
 class _BoundedFile(io.BufferedReader):
-    """A read allocates all that it asks for, and a damaged length may ask for 4 GB."""
+    """Limits each read to the file's size, since a damaged length could allocate 4 GB."""
 
     def __init__(self, path: Path) -> None:
         self.size = path.stat().st_size
@@ -50,12 +50,8 @@ class _BoundedFile(io.BufferedReader):
 def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
     """Read a DICOM file, with or without preamble and file meta, in any character set.
 
-    Args:
-        path: The file.
-        pixels: If false, long values such as the pixels are read only when they are used.
-
-    Raises:
-        InputError: If the file is missing, not DICOM, damaged or cut short.
+    Without `pixels`, long values such as the pixel data are read only when they are used. A file
+    that is missing, not DICOM, damaged or truncated raises InputError.
     """
     with refusing_damage(path), _BoundedFile(path) as file:
         start = file.read(_SNIFFED_BYTES)
@@ -71,7 +67,8 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
                 raise _not_dicom(path)
             raise ValueError("it has no SOP Class UID, as when it is cut short")
         syntax = text(dataset.file_meta, "TransferSyntaxUID")
-        if syntax in ("", uid.ExplicitVRLittleEndian):  # Some say explicit and are implicit.
+        # Some files declare explicit VR but are implicit.
+        if syntax in ("", uid.ExplicitVRLittleEndian):
             actual = _SYNTAXES[dataset.original_encoding]
             if actual != syntax:
                 dataset.file_meta.TransferSyntaxUID = actual
@@ -81,10 +78,10 @@ def open_dicom(path: Path, *, pixels: bool = True) -> Dataset:
 
 
 def series_uid_despite_damage(path: Path) -> str:
-    """Return the series of a file whose header is readable that far; else nothing."""
+    """Return the series UID of a damaged file, or "" if the header is not readable that far."""
     with contextlib.suppress(InputError), refusing_damage(path), _BoundedFile(path) as file:
         header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
-        if "Rows" in header:  # It comes later, so the UID is whole.
+        if "Rows" in header:  # Rows follows the UID, so the UID is complete.
             return text(header, "SeriesInstanceUID")
     return ""
 
@@ -134,7 +131,7 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
 
 
 def required_numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...]:
-    """Return so many numbers, or raise ValueError. See `refusing_damage`."""
+    """Return exactly `count` numbers, or raise ValueError for `refusing_damage` to report."""
     found = numbers(dataset, keyword)
     if len(found) != count:
         raise ValueError(f"its {keyword} has {len(found)} usable numbers, not {count}")
@@ -154,13 +151,12 @@ def items(dataset: Dataset, keyword: str) -> list[Dataset]:
 
 def raw_element(dataset: Dataset, keyword: str) -> RawDataElement | None:
     """Return an attribute as it is in the file, unless it is absent or has been converted."""
-    tag: BaseTag = _tag(keyword)
-    element = dataset.get_item(tag, keep_deferred=True)
+    element = dataset.get_item(_tag(keyword), keep_deferred=True)
     return element if isinstance(element, RawDataElement) else None
 
 
 def raw_bytes(dataset: Dataset, keyword: str) -> bytes | None:
-    """Return an attribute's bytes: empty if it is absent, None if they are not at hand."""
+    """Return an attribute's bytes: empty if it is absent, None if it is deferred or converted."""
     element = dataset.get_item(_tag(keyword), keep_deferred=True)
     if element is None:
         return b""
@@ -168,7 +164,7 @@ def raw_bytes(dataset: Dataset, keyword: str) -> bytes | None:
 
 
 def _quietly() -> contextlib.AbstractContextManager[None]:
-    """pydicom warns of every over-long or oddly spelt value, which real exports are full of."""
+    """Hide pydicom's warnings of long or misspelt values, which are common in real exports."""
     return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
@@ -177,7 +173,7 @@ def _not_dicom(path: Path) -> NotDicomError:
 
 
 def _require_whole(dataset: Dataset, size: int) -> None:
-    """pydicom returns what there is of a file that is cut short."""
+    """Refuse a truncated file, of which pydicom would silently return the first part."""
     last = next(reversed(dataset.values()))  # type: ignore[call-overload]
     known_length = isinstance(last, RawDataElement) and last.length != UNDEFINED_LENGTH
     # Bytes after the pixels are junk that some archives append.

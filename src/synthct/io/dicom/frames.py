@@ -1,4 +1,4 @@
-"""The facts about one image plane, from a classic file or a frame of an enhanced one."""
+"""The attributes of one image plane, from a classic file or a frame of an enhanced one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +36,7 @@ _PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
 
 
 class Contrast(NamedTuple):
-    """What tells frames at one position apart, in the order in which it is tried."""
+    """The attributes that distinguish frames at one position, in the order they are tried."""
 
     image_type: str
     echo: float | None
@@ -73,11 +73,11 @@ class Frame:
     """One plane.
 
     Attributes:
-        index: Its place in its file.
-        cosines: The direction along a row, then down a column.
-        pixel_spacing_mm: Between rows, then between columns.
-        rescale: Slope and intercept, if the header has both.
-        order: Its b-value, repetition time, trigger time and instance number; 0 where absent.
+        index: The frame's index in its file.
+        cosines: The direction cosines along a row, then down a column.
+        pixel_spacing_mm: The distance between rows, then between columns.
+        rescale: The slope and intercept, if the header has both.
+        order: The b-value, repetition time, trigger time and instance number; 0 where absent.
     """
 
     file: ImageFile
@@ -106,7 +106,7 @@ def first_frame(dataset: Dataset, path: Path) -> Frame:
 
 
 def frame_views(dataset: Dataset) -> list[Dataset]:
-    """Return each frame's attributes at one level: its own, else shared, else the file's."""
+    """Return a flat dataset per frame. Per-frame values override shared and top-level ones."""
     per_frame = items(dataset, "PerFrameFunctionalGroupsSequence")
     if not per_frame:
         return [dataset]
@@ -144,6 +144,7 @@ def _frame(view: Dataset, file: ImageFile, index: int) -> Frame:
         acquisition=number(view, "AcquisitionNumber"),
         stack=text(view, "StackID"),
     )
+    trigger_ms = _binary_number(view, "NominalCardiacTriggerDelayTime")
     return Frame(
         file,
         index,
@@ -156,9 +157,7 @@ def _frame(view: Dataset, file: ImageFile, index: int) -> Frame:
         order=(
             _binary_number(view, "DiffusionBValue") or 0,
             number(view, "RepetitionTime") or 0,
-            _binary_number(view, "NominalCardiacTriggerDelayTime")
-            or number(view, "TriggerTime")
-            or 0,
+            trigger_ms or number(view, "TriggerTime") or 0,
             number(view, "InstanceNumber") or 0,
         ),
     )
@@ -176,7 +175,7 @@ def _short(dataset: Dataset, keyword: str) -> int:
 
 
 def _padding(dataset: Dataset, *, signed: bool) -> tuple[int, int] | None:
-    """Writers often get the sign of these attributes wrong, so only their bits are trusted."""
+    """Return the padding range. Writers often get its sign wrong, so only its bits are used."""
     keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
     ends = [_short(dataset, keyword) for keyword in keywords if raw_bytes(dataset, keyword)]
     ends = [bits - 2**16 if signed and bits >= 2**15 else bits for bits in ends]
@@ -191,11 +190,8 @@ def _image_file(dataset: Dataset, path: Path) -> ImageFile:
     if min(count, rows, columns) < 1:
         raise ValueError(f"it states {count} x {rows} x {columns} pixels")
     allocated, stored = _short(dataset, "BitsAllocated"), _short(dataset, "BitsStored")
-    if (
-        stored < allocated
-        and raw_bytes(dataset, "HighBit")
-        and _short(dataset, "HighBit") >= stored
-    ):
+    has_high_bit = raw_bytes(dataset, "HighBit")
+    if stored < allocated and has_high_bit and _short(dataset, "HighBit") >= stored:
         raise ValueError(f"its HighBit lies above its {stored} stored bits")
     pixels = raw_element(dataset, "PixelData")
     plain = text(dataset.file_meta, "TransferSyntaxUID") in _PLAIN_SYNTAXES

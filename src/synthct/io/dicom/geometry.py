@@ -15,20 +15,16 @@ TOLERANCE_MM = 0.05
 _MOST_SKEW = 1e-2
 _FINEST_PIXEL_MM = 1e-3
 _WIDEST_UNEVEN_STEP = 2.5
-_SHORTEST_MEANT_RUN = 3
+_SHORTEST_INTENTIONAL_RUN = 3
 _MOST_PLACES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """The grid for a stack of frames.
-
-    Attributes:
-        irregularity: Why the frames must be resampled onto it; empty if they lie on it.
-    """
+    """The grid for a stack of frames."""
 
     grid: Grid
-    irregularity: str = ""
+    irregularity: str = ""  # Why the frames must be resampled onto the grid, if they must.
 
 
 def directions(frame: Frame) -> Floats:
@@ -61,11 +57,7 @@ def require_possible_plane(frame: Frame, *, name: object) -> None:
 
 
 def place(frames: Sequence[Frame], *, frame_uid: str | None, name: str) -> Placement:
-    """Fit a grid to frames that are in order along their normal.
-
-    Raises:
-        InputError: If there is one slice, or slices are missing or repeated.
-    """
+    """Fit a grid to frames sorted along their normal. Refuse single, missing or repeated slices."""
     first = frames[0]
     require_possible_plane(first, name=name)
     if len(frames) == 1:
@@ -110,7 +102,7 @@ def _even_fit(local_mm: Floats) -> tuple[Floats, float] | None:
 def _enclosing(local_mm: Floats, frame: Frame) -> tuple[Floats, float, tuple[int, ...]]:
     """Return the start, step and shape of an even stack that covers irregular frames."""
     extent_mm = np.ptp(local_mm, axis=0)
-    # The finest step that is common: one short step where two parts join does not count.
+    # Use the finest step that is common, not a single short step where two parts join.
     steps = round(extent_mm[0] / np.quantile(np.diff(local_mm[:, 0]), 0.25, method="lower"))
     extra = np.ceil(np.maximum(extent_mm[1:] - TOLERANCE_MM, 0) / frame.pixel_spacing_mm)
     shape = (steps + 1, *(int(size) for size in extra + frame.file.shape))
@@ -147,11 +139,11 @@ def _require_complete(frames: Sequence[Frame], steps_mm: Floats, name: str) -> N
 
 
 def _gaps(frames: Sequence[Frame], steps_mm: Floats) -> list[int]:
-    """Return the steps that are whole multiples of the series' step, or far wider than the next.
+    """Return the steps that are whole multiples of the usual step, or far wider than the next.
 
-    A CT may go from 2.5 to 5 mm slices on purpose. Its slice thickness then changes too, so
-    steps are compared only between slices of one thickness. Where none is stated, a run of equal
-    steps counts as meant.
+    A CT may change from 2.5 to 5 mm slices on purpose. Its slice thickness then changes too, so
+    steps are compared only between slices of one thickness. If no thickness is stated, a run of
+    equal steps counts as intentional.
     """
     thickness = np.array([frame.thickness_mm or 0.0 for frame in frames])
     beside = np.pad(steps_mm, 1, mode="reflect" if len(steps_mm) > 1 else "edge")
@@ -163,7 +155,7 @@ def _gaps(frames: Sequence[Frame], steps_mm: Floats) -> list[int]:
             is_gap |= within & (multiples > 1.5) & (np.abs(multiples - multiples.round()) < 0.1)
     if not thickness.any():
         runs = np.cumsum(np.abs(np.diff(steps_mm, prepend=0)) > TOLERANCE_MM)
-        is_gap &= np.bincount(runs)[runs] < _SHORTEST_MEANT_RUN
+        is_gap &= np.bincount(runs)[runs] < _SHORTEST_INTENTIONAL_RUN
     return list(map(int, np.flatnonzero(is_gap)))
 
 

@@ -12,7 +12,7 @@ from synthct.core.version import __version__
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.dicom.identity import copy_identity, new_uid, put
 
-MOST_COMMENT_CHARACTERS = 10_240  # The limit of the type LT.
+MOST_COMMENT_CHARACTERS = 10_240  # The limit of the value representation LT.
 _IMPLEMENTATION_UID = uid.UID("2.25.164312870155390384207615023418820957731")
 
 
@@ -32,7 +32,7 @@ def new_object(
         SOPInstanceUID=new_uid(),
         Modality=modality,
         SeriesInstanceUID=new_uid(),
-        # The time of day keeps the number apart from the source's and from earlier results'.
+        # The time of day makes the number differ from those of the source and earlier results.
         SeriesNumber=int(f"{9 if modality == 'CT' else 8}{now:%H%M%S}"),
         SeriesDescription=description,
         InstanceNumber=1,
@@ -67,7 +67,7 @@ def save(dataset: Dataset, path: Path, *, implicit_vr: bool = True) -> None:
 
 
 def item(**attributes: object) -> Dataset:
-    """Return a data set with these attributes. UIDs are kept as their source has them."""
+    """Return a dataset with these attributes. UIDs are not validated, as a source's may be bad."""
     dataset = Dataset()
     for keyword, content in attributes.items():
         if keyword.endswith("UID"):

@@ -1,4 +1,4 @@
-"""Carry a patient and study over to a derived DICOM object."""
+"""Copy the patient and study attributes to a derived DICOM object."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class SourceHeader:
 
 
 def read_identity(header: Dataset, frames: tuple[Frame, ...] = ()) -> Identity:
-    """Return whose object this is, in the form that `copy_identity` takes."""
+    """Return the patient and study of a DICOM object, in the form that `copy_identity` takes."""
     shown = Dataset(dict(header.items()))  # Decoding a name discards its bytes.
     return Identity(
         patient_name=text(shown, "PatientName"),
@@ -48,7 +48,7 @@ def read_identity(header: Dataset, frames: tuple[Frame, ...] = ()) -> Identity:
 
 
 def source_of(identity: Identity) -> SourceHeader:
-    """Return the header behind an identity; one that a user typed gets a header of its own."""
+    """Return the header that an identity was read from, or build one if a user typed it."""
     if isinstance(identity.attributes, SourceHeader):
         return identity.attributes
     header = Dataset()
@@ -68,8 +68,8 @@ def copy_identity(identity: Identity, target: Dataset) -> None:
     Other text that goes into `target` must be ASCII.
     """
     header = source_of(identity).header
-    for keyword in (*_NAMES, *(k for k in _OPTIONAL if raw_bytes(header, k) != b"")):
-        copy_text(header, target, keyword)
+    optional = [keyword for keyword in _OPTIONAL if raw_bytes(header, keyword) != b""]
+    target.update(copy_of(header, *_NAMES, *optional))
     for keyword in _CHECKED:
         put(target, keyword, valid_text(header, keyword))
     if target.PatientSex not in ("M", "F", "O"):
@@ -78,20 +78,24 @@ def copy_identity(identity: Identity, target: Dataset) -> None:
     put(target, "StudyID", (study_id or raw_bytes(header, "StudyID") or "")[:16])
     put(target, "StudyInstanceUID", identity.study_uid or new_uid())
     if methods := items(header, "DeidentificationMethodCodeSequence"):
-        target.DeidentificationMethodCodeSequence = [_code_copy(item) for item in methods]
+        keywords = ("CodeValue", "CodingSchemeDesignator", "CodeMeaning")
+        target.DeidentificationMethodCodeSequence = [copy_of(code, *keywords) for code in methods]
     elif target.get("PatientIdentityRemoved") == "YES" and "DeidentificationMethod" not in target:
         target.DeidentificationMethod = "Not stated in the source"
     if character_set := _character_set(header):
         target.SpecificCharacterSet = character_set
 
 
-def copy_text(source: Dataset, target: Dataset, keyword: str) -> None:
-    """Copy a text attribute byte for byte; an absent one becomes empty."""
-    raw = raw_bytes(source, keyword)
-    if raw is None or raw.isascii():
-        put(target, keyword, text(source, keyword) if raw is None else raw.decode().rstrip("\0 "))
-    else:
-        put(target, keyword, raw.rstrip(b"\0 "))
+def copy_of(source: Dataset, *keywords: str) -> Dataset:
+    """Return these text attributes of `source`, byte for byte. An absent one becomes empty."""
+    copy = Dataset()
+    for keyword in keywords:
+        raw = raw_bytes(source, keyword)
+        if raw is None or raw.isascii():
+            put(copy, keyword, text(source, keyword) if raw is None else raw.decode().rstrip("\0 "))
+        else:
+            put(copy, keyword, raw.rstrip(b"\0 "))
+    return copy
 
 
 def valid_text(source: Dataset, keyword: str) -> str:
@@ -115,13 +119,6 @@ def put(target: Dataset, keyword: str, content: str | bytes) -> None:
 def new_uid() -> str:
     """Return a fresh UID of the `2.25.` form."""
     return str(generate_uid(prefix=None))
-
-
-def _code_copy(item: Dataset) -> Dataset:
-    code = Dataset()
-    for keyword in ("CodeValue", "CodingSchemeDesignator", "CodeMeaning"):
-        copy_text(item, code, keyword)
-    return code
 
 
 def _character_set(header: Dataset) -> list[str]:

@@ -14,18 +14,18 @@ from synthct.io.dicom.stacks import Stack
 
 Item = TypeVar("Item")
 
-# Dates settle a choice between CTs only if the runner-up is this much further from the source.
+# Dates decide between two CTs only if the second is this much further from the source's date.
 _CLEAR_MARGIN_DAYS = 30
 
 
 @dataclass
 class Pairing:
-    """A source scan and what goes with it.
+    """A source scan with its CT and RT objects.
 
     Attributes:
         source: The channels of one MR or CBCT; none for a patient who has only CTs.
         rt: The registration, structures, plan and dose that were found, by kind.
-        problems: What a person must settle before the case is used.
+        problems: What a person must resolve before the case is used.
     """
 
     patient_id: str
@@ -36,7 +36,7 @@ class Pairing:
 
 
 def pair(stacks: Sequence[Stack], objects: Sequence[RtHeader]) -> list[Pairing]:
-    """Return one pairing for each MR or CBCT that is no localiser, by patient and date."""
+    """Return one pairing for each MR or CBCT other than a localiser, by patient and date."""
     patients: dict[tuple[str, str], list[Stack]] = defaultdict(list)
     for stack in stacks:
         patient_id = text(stack.header, "PatientID")
@@ -111,17 +111,15 @@ def _choose_ct(
         lambda ct: not (ct.acquisition.is_synthetic or is_deformed(ct.header)),
         lambda ct: len(ct.frames) > 1,
         is_linked,
-        lambda ct: _plans(_structure_sets(ct, objects), objects),
+        lambda ct: _referring("plan", _structure_sets(ct, objects), objects),
         lambda ct: any(ct.series_uid in item.refers_to for item in objects),
     )
     day = read_date(source.header) if source else None
     dates = {ct: read_date(ct.header) for ct in cts}
     apart = {ct: abs((date - day).days) if date and day else 0 for ct, date in dates.items()}
     nearest, *others = sorted(cts, key=apart.__getitem__)
-    unclear = not all(dates.values()) or (
-        others and apart[others[0]] - apart[nearest] < _CLEAR_MARGIN_DAYS
-    )
-    if others and unclear:
+    is_close = others and apart[others[0]] - apart[nearest] < _CLEAR_MARGIN_DAYS
+    if is_close or (others and not all(dates.values())):
         problems.append(f"Ambiguous: the CT could also be {others[0].name}.")
     return nearest
 
@@ -136,7 +134,7 @@ def _registrations(source: Stack, ct: Stack, objects: list[RtHeader]) -> list[Rt
 
 
 def _structure_sets(ct: Stack, objects: list[RtHeader]) -> list[RtHeader]:
-    """Return those drawn on a CT or, if none names its series, those in its frame."""
+    """Return the structure sets drawn on a CT or, if none names its series, those in its frame."""
     sets = [item for item in objects if item.kind == "structures"]
     drawn_on = [item for item in sets if ct.series_uid in item.refers_to]
     return drawn_on or [item for item in sets if ct.frame_uid in item.frame_uids]
@@ -145,10 +143,6 @@ def _structure_sets(ct: Stack, objects: list[RtHeader]) -> list[RtHeader]:
 def _referring(kind: str, targets: list[RtHeader], objects: list[RtHeader]) -> list[RtHeader]:
     uids = {target.uid for target in targets}
     return [item for item in objects if item.kind == kind and uids.intersection(item.refers_to)]
-
-
-def _plans(structure_sets: list[RtHeader], objects: list[RtHeader]) -> list[RtHeader]:
-    return _referring("plan", structure_sets, objects)
 
 
 def _add_rt(pairing: Pairing, ct: Stack, objects: list[RtHeader]) -> None:
@@ -167,7 +161,7 @@ def _add_rt(pairing: Pairing, ct: Stack, objects: list[RtHeader]) -> None:
     if pairing.source:
         settle("registration", _registrations(pairing.source[0], ct, objects))
     sets = _structure_sets(ct, objects)
-    plans = settle("plan", _plans(sets, objects) or in_frame("plan"))
+    plans = settle("plan", _referring("plan", sets, objects) or in_frame("plan"))
     settle("structures", _narrowed(sets, lambda item: any(item.uid in p.refers_to for p in plans)))
     settle("dose", _referring("dose", plans, objects) if plans else in_frame("dose"))
 

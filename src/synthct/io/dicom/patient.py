@@ -23,12 +23,12 @@ def with_patient(
     """Return `scan` ready to be the source of a CT series, or refuse it. Nothing is guessed.
 
     Args:
-        scan: The source. One from DICOM needs none of the other arguments.
+        scan: The source scan. A DICOM scan needs none of the other arguments.
         reference: A DICOM series in the same coordinates, such as the one that `scan` was
             converted from. It gives the patient, study, frame of reference and position.
-        patient_id: Starts a new study, where there is no reference.
-        patient_name: Goes with `patient_id`, as `Family^Given`.
-        patient_position: Such as `HFS`, where no header states one.
+        patient_id: The patient ID for a new study, if there is no reference.
+        patient_name: The name that goes with `patient_id`, as `Family^Given`.
+        patient_position: The position, such as `HFS`, if no header states one.
     """
     if sum(map(bool, (scan.identity, reference, patient_id or patient_name))) > 1:
         raise InputError(
@@ -36,7 +36,7 @@ def with_patient(
             "a reference series, or from an ID and name: give only one."
         )
     if reference:
-        scan = _like(scan, reference)
+        scan = _with_patient_of(scan, reference)
     elif patient_id:
         scan = replace(scan, identity=_typed_identity(patient_id, patient_name or ""))
     if patient_position:
@@ -50,21 +50,19 @@ def with_patient(
     return scan
 
 
-def _like(scan: Scan, reference: Scan) -> Scan:
+def _with_patient_of(scan: Scan, reference: Scan) -> Scan:
     if reference.identity is None:
         raise InputError(f"{reference.name} is not DICOM, so it names no patient. Pass a series.")
     grid = place_in_frame(scan.grid, reference.grid, names=(scan.name, reference.name))
+    position = reference.acquisition.patient_position
+    # The reference's slices were not used, so they are not cited as sources.
+    header_only = SourceHeader(source_of(reference.identity).header)
     return replace(
         scan,
         channels={name: Volume(image.array, grid) for name, image in scan.channels.items()},
         field_of_view=scan.field_of_view and Volume(scan.field_of_view.array, grid),
-        acquisition=replace(
-            scan.acquisition, patient_position=reference.acquisition.patient_position
-        ),
-        # The reference's slices were not used, so they are not cited as sources.
-        identity=replace(
-            reference.identity, attributes=SourceHeader(source_of(reference.identity).header)
-        ),
+        acquisition=replace(scan.acquisition, patient_position=position),
+        identity=replace(reference.identity, attributes=header_only),
     )
 
 

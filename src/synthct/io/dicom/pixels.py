@@ -16,7 +16,7 @@ from synthct.io.dicom.frames import Frame
 
 _INT16 = np.iinfo(np.int16)
 _FEWEST_FRAMES_PER_THREAD = 16
-# Some writers pad the pixels a little. Much more means that the matrix is stated wrongly.
+# Some writers pad the pixel data a little. A larger excess means that the stated size is wrong.
 _MOST_EXCESS = 1 / 16
 
 
@@ -28,7 +28,7 @@ def stored_planes(frames: Sequence[Frame]) -> Iterator[Array]:
 
 
 def read_values(frames: Sequence[Frame], *, is_ct: bool) -> tuple[Array, Array | None]:
-    """Return the rescaled values of a stack, and where they are not padding, if any are.
+    """Return the rescaled values of a stack and, if it has padding, a mask of the other pixels.
 
     The values are int16 if that holds them exactly, and float32 otherwise.
     """

@@ -36,7 +36,7 @@ class RtHeader:
     """A structure set, plan, dose or registration.
 
     Attributes:
-        summary: Its structures, beams or dose grid, in a few words.
+        summary: A few words on its structures, beams or dose grid.
         frame_uids: The frames of reference that it lies in or links.
         refers_to: The UIDs of the image series, structure set or plan that it belongs to.
         preferred: True for an approved object, and for a dose that covers a whole plan.

@@ -52,7 +52,7 @@ def stack_notes(stack: Stack, placement: Placement) -> list[str]:
     notes = []
     if placement.irregularity:
         notes.append(f"Resampled from the true slice positions, for {placement.irregularity}.")
-    if not stack.has_one_frame:
+    if not stack.has_common_frame_uid:
         notes.append("Each slice names another frame of reference, so the image is given none.")
     if stack.copies:
         notes.append(f"Left out second copies of {len(stack.copies)} slices.")

@@ -33,17 +33,17 @@ class Stack:
     """The frames of one volume, in order along their normal.
 
     Attributes:
-        part: What sets it apart in its series, such as `water` or `sagittal`; else empty.
+        part: The name that distinguishes it in its series, such as `water` or `sagittal`, if any.
         copies: Pairs of frames that are one instance stored twice. The first is in `frames`.
         damage: Messages about unreadable files that may belong to it.
-        has_one_frame: False if an anonymiser gave each slice a frame of reference of its own.
+        has_common_frame_uid: False if an anonymiser gave each slice its own frame of reference.
     """
 
     frames: tuple[Frame, ...]
     part: str = ""
     copies: tuple[tuple[Frame, Frame], ...] = ()
     damage: tuple[str, ...] = ()
-    has_one_frame: bool = True
+    has_common_frame_uid: bool = True
 
     @functools.cached_property
     def header(self) -> Dataset:
@@ -67,7 +67,8 @@ class Stack:
 
     @property
     def frame_uid(self) -> str | None:
-        return (text(self.header, "FrameOfReferenceUID") if self.has_one_frame else "") or None
+        stated = text(self.header, "FrameOfReferenceUID")
+        return stated if stated and self.has_common_frame_uid else None
 
     @property
     def description(self) -> str:
@@ -80,7 +81,7 @@ class Stack:
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """The name used in messages."""
         words = [f"{text(self.header, 'Modality')} series", text(self.header, "SeriesNumber")]
         words += [f"'{self.description}'" if self.description else "", self.part]
         paths = self.paths
@@ -115,7 +116,9 @@ def sort_series(frames: Sequence[Frame]) -> tuple[list[Stack], list[Frame]]:
     lone = [
         group[0]
         for group in groups
-        if len(group) == 1 and volumes and not any(_is_among(group[0], v) for v in volumes)
+        if len(group) == 1
+        and volumes
+        and not any(_is_nearly_parallel(group[0], v) for v in volumes)
     ]
     dropped = set(map(id, lone))
     groups = [group for group in groups if id(group[0]) not in dropped]
@@ -143,8 +146,8 @@ def _by_geometry(frames: Sequence[Frame]) -> list[list[Frame]]:
     return groups
 
 
-def _is_among(frame: Frame, volume: Sequence[Frame]) -> bool:
-    """Say whether an odd frame is nearly parallel to a volume, and so no localiser."""
+def _is_nearly_parallel(frame: Frame, volume: Sequence[Frame]) -> bool:
+    """A lone frame that is nearly parallel to a volume is not a localiser."""
     return bool(np.abs(np.subtract(frame.cosines, volume[0].cosines)).max() < 0.01)
 
 
@@ -166,7 +169,7 @@ def _by_contrast(
     repeats = np.flatnonzero(np.diff(depths_mm(frames)) <= TOLERANCE_MM)
     for tried, field in enumerate(fields, 1):
         values = [getattr(frame.contrast, field) for frame in frames]
-        # A part of one slice is an intruder, not a volume; `place` refuses the repeat.
+        # A part with only one slice is a stray image, not a volume. `place` refuses the repeat.
         if any(values[k] != values[k + 1] for k in repeats) and min(Counter(values).values()) > 1:
             distinct = sorted(set(values), key=lambda found: (found is None, found))
             for name, wanted in zip(_part_names(field, distinct), distinct, strict=True):

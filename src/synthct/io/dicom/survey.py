@@ -1,4 +1,4 @@
-"""Read the headers under a folder, and sort out what is there."""
+"""Read the headers under a folder, and classify the files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -54,19 +54,13 @@ class Skipped:
 
 @dataclass
 class Survey:
-    """What a set of files holds. No pixels have been read.
-
-    Attributes:
-        rt_files: The kind of each RT object, from `RT_CLASSES`.
-        image_files: NIfTI, MHA and NRRD files.
-        damaged: DICOM files that cannot be read.
-    """
+    """What a set of files holds. No pixels have been read."""
 
     stacks: list[Stack] = field(default_factory=list)
-    rt_files: dict[Path, str] = field(default_factory=dict)
-    image_files: list[Path] = field(default_factory=list)
+    rt_files: dict[Path, str] = field(default_factory=dict)  # Each one's kind, from RT_CLASSES.
+    image_files: list[Path] = field(default_factory=list)  # NIfTI, MHA and NRRD files.
     skipped: list[Skipped] = field(default_factory=list)
-    damaged: list[Skipped] = field(default_factory=list)
+    damaged: list[Skipped] = field(default_factory=list)  # DICOM files that cannot be read.
 
     @property
     def notes(self) -> list[str]:
@@ -78,13 +72,8 @@ class Survey:
         if self.damaged:
             return self.damaged[0].reason
         others = [Skipped(path, f"an RT object ({kind})") for path, kind in self.rt_files.items()]
-        return " ".join(
-            [
-                f"{where} holds no CT or MR image.",
-                *skipped_notes([*others, *self.skipped]),
-                "Pass a DICOM folder, or a NIfTI, MHA or NRRD file.",
-            ]
-        )
+        lines = [f"{where} holds no CT or MR image.", *skipped_notes([*others, *self.skipped])]
+        return " ".join([*lines, "Pass a DICOM folder, or a NIfTI, MHA or NRRD file."])
 
 
 def skipped_notes(skipped: Sequence[Skipped]) -> list[str]:
@@ -96,10 +85,10 @@ def skipped_notes(skipped: Sequence[Skipped]) -> list[str]:
 
 
 def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
-    """Sort files by their content, reading each header once."""
+    """Classify files by their content, reading each header once."""
     found = Survey()
     series: dict[tuple[str, ...], list[Frame]] = defaultdict(list)
-    # Under a series' UID or, where that is unreadable, under the folder.
+    # Damage is listed by series UID or, if that is unreadable, by folder.
     damage: dict[str | Path, list[str]] = defaultdict(list)
     for count, path in enumerate(paths):
         if count and count % _FILES_PER_REPORT == 0:
@@ -122,9 +111,8 @@ def survey(paths: Sequence[Path], *, progress: Progress = silent) -> Survey:
         for stack in stacks:
             places = [series_uid, *dict.fromkeys(path.parent for path in stack.paths)]
             nearby = tuple(damage[place][0] for place in places if place in damage)
-            found.stacks.append(
-                replace(stack, damage=nearby, has_one_frame=frame_uid != _SCATTERED)
-            )
+            is_common = frame_uid != _SCATTERED
+            found.stacks.append(replace(stack, damage=nearby, has_common_frame_uid=is_common))
     if len(paths) > _FILES_PER_REPORT:
         progress("Reading headers", 1.0, "")
     return found

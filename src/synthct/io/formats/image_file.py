@@ -25,7 +25,7 @@ _MODULES = {
     ".nhdr": "nrrd",
 }
 WRITTEN_SUFFIXES = (".nii.gz", ".nii", ".mha", ".nrrd")
-# Cosines of the angles between axes: float32 rounding, and the most that is put down to rounding.
+# Limits on the cosine of the angle between axes: float32 rounding, and the most that is repaired.
 _ROUNDING_SKEW, _REPAIRABLE_SKEW = 1e-6, 1e-3
 
 
@@ -49,13 +49,8 @@ def read_image_file(path: Path) -> Scan:
     with _refusing(path):
         volume = Volume(read_voxels(header), grid)
     acquisition = Acquisition("CT", is_synthetic=True) if header.provenance else Acquisition()
-    return Scan(
-        {SOLE_CHANNEL: volume},
-        acquisition,
-        name=str(path),
-        notes=notes,
-        provenance=header.provenance,
-    )
+    channels, provenance = {SOLE_CHANNEL: volume}, header.provenance
+    return Scan(channels, acquisition, name=str(path), notes=notes, provenance=provenance)
 
 
 def require_written_format(path: Path) -> None:
@@ -72,8 +67,8 @@ def write_image_file(
 ) -> None:
     """Write NIfTI, MHA or NRRD, keeping the voxels' type. A mask is written as 0 and 1.
 
-    A `provenance` marks the file as a synthetic CT. A `comment` is one line of up to 80 ASCII
-    characters for the header of any other.
+    A `provenance` marks the file as a synthetic CT. Any other file may have a `comment` in its
+    header, which is one line of up to 80 ASCII characters.
     """
     if volume.array.dtype == np.bool_:
         volume = volume.with_array(volume.array.view(np.uint8))
@@ -109,7 +104,7 @@ def _format(path: Path) -> ModuleType:
 @contextlib.contextmanager
 def _refusing(path: Path) -> Iterator[None]:
     try:
-        with np.errstate(all="ignore"):  # The NaN and infinities that result are refused.
+        with np.errstate(all="ignore"):  # Any resulting NaN or infinity is refused later.
             yield
     except (MemoryError, ImportError):
         raise

@@ -34,7 +34,7 @@ _SYNONYMS = {
     "Orientation": "TransformMatrix",
     "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }
-_UNTURNED = (None, "RAI", "???")
+_DEFAULT_ORIENTATIONS = (None, "RAI", "???")
 _MOST_HEADER_BYTES = 2**20
 
 
@@ -78,7 +78,7 @@ def write(volume: Volume, path: Path, provenance: Provenance | None, comment: st
 
 
 def write_vectors(vectors: Array, grid: Grid, path: Path) -> None:
-    """Write an `.mha` with an (x, y, z) in each voxel, as ITK does a displacement field."""
+    """Write an `.mha` with an (x, y, z) vector per voxel, like an ITK displacement field."""
     _write(vectors, grid, path, {"ElementNumberOfChannels": "3"})
 
 
@@ -123,7 +123,10 @@ def _affine(fields: dict[str, str], *, axes: int) -> Floats:
 
     if not fields.keys() & {"ElementSpacing", "ElementSize"}:
         raise ValueError("it states no voxel size (ElementSpacing)")
-    if "TransformMatrix" not in fields and fields.get("AnatomicalOrientation") not in _UNTURNED:
+    if (
+        "TransformMatrix" not in fields
+        and fields.get("AnatomicalOrientation") not in _DEFAULT_ORIENTATIONS
+    ):
         raise ValueError("it has an AnatomicalOrientation, which programs ignore, but no matrix")
     spacing = numbers("ElementSpacing", numbers("ElementSize", np.ones(axes)))
     directions = numbers("TransformMatrix", np.eye(axes))

@@ -20,17 +20,12 @@ _SIGNS_TO_LPS = {
     "las": (1, -1, 1),
 }
 _UNITS_MM = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "": 1.0}
-# NRRD's many names for a type, such as `unsigned short int`, are told apart by the first of these.
+# NRRD has many names for a type, such as `unsigned short int`. The first match gives its size.
 _TYPE_BYTES = {
-    "8": 1,
-    "char": 1,
-    "16": 2,
-    "short": 2,
-    "64": 8,
-    "long": 8,
-    "double": 8,
-    "int": 4,
-    "float": 4,
+    1: ("8", "char"),
+    2: ("16", "short"),
+    8: ("64", "long", "double"),
+    4: ("int", "float"),
 }
 
 
@@ -96,7 +91,7 @@ def write(volume: Volume, path: Path, provenance: Provenance | None, comment: st
 
 def _dtype(fields: dict[str, Any]) -> np.dtype[Any]:
     name = fields["type"]
-    size = next((size for word, size in _TYPE_BYTES.items() if word in name), None)
+    size = next((n for n, words in _TYPE_BYTES.items() if any(w in name for w in words)), None)
     if size is None:
         raise ValueError(f"its voxels are of the type {name}")
     kind = "f" if name in ("float", "double") else "u" if name.startswith("u") else "i"

@@ -23,10 +23,10 @@ class Header:
     """An image file's header, in common terms.
 
     Attributes:
-        shape: In array order, the reverse of the file's.
-        affine: From (slice, row, column, 1) to LPS millimetres.
-        start: Where the raw or compressed stream begins in `data_file`.
-        skip: Bytes of that stream before the first voxel.
+        shape: The shape in array order, which is the reverse of the file's order.
+        affine: The matrix from (slice, row, column, 1) to LPS millimetres.
+        start: The offset of the raw or compressed stream in `data_file`.
+        skip: The number of bytes in that stream before the first voxel.
     """
 
     shape: tuple[int, ...]
@@ -67,11 +67,7 @@ def file_order_steps(grid: Grid) -> Floats:
 
 
 def read_voxels(header: Header) -> Array:
-    """Read all voxels, holding them once.
-
-    Raises:
-        ValueError: If the file holds more or fewer than its header says.
-    """
+    """Read all voxels without a second copy. Raise ValueError if there are too few or too many."""
     size = math.prod(header.shape) * header.dtype.itemsize
     with header.data_file.open("rb") as file:
         stored = file.seek(0, 2) - header.start
