@@ -18,7 +18,6 @@ _LINE_CHARACTERS = 66
 
 
 def notice_picture(title: str, paragraphs: Sequence[str]) -> Array:
-    """Return a picture of text."""
     lines = [line for text in paragraphs for line in (*textwrap.wrap(text, _LINE_CHARACTERS), "")]
     picture = Image.new("RGB", (_SIDE, _SIDE))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(20)
@@ -38,13 +37,8 @@ def write_capture(
     comment: str,
 ) -> None:
     """Write an RGB picture into a new folder, as a series of its own in the source's study."""
-    image = new_object(
-        uid.SecondaryCaptureImageStorage,
-        "OT",
-        identity,
-        description=description,
-        equipment=equipment,
-    )
+    sop_class = uid.SecondaryCaptureImageStorage
+    image = new_object(sop_class, "OT", identity, description=description, equipment=equipment)
     image.ConversionType, image.ImageType = "WSD", ["DERIVED", "SECONDARY"]
     plain = " ".join(comment.split()).encode("ascii", "replace").decode()
     image.ImageComments = plain[:MOST_COMMENT_CHARACTERS]

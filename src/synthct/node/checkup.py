@@ -1,4 +1,4 @@
-"""`synthct serve --check`: try a configuration without starting the node or storing anything."""
+"""`synthct serve --check`: test a configuration without starting the node or storing anything."""
 
 import contextlib
 import shutil
@@ -14,7 +14,7 @@ from synthct.core.verdict import Check, Verdict, overall
 from synthct.node.config import Config, Destination, NodeSettings, Tls, node_settings
 from synthct.node.models import load_ensembles
 from synthct.node.network import require_free_ports, tls_context
-from synthct.node.sender import DeliveryError, UnwantedError, associate
+from synthct.node.sender import DeliveryError, UnsupportedClassError, associate
 from synthct.node.store import LOCK_NAME, QUEUE_NAME, Store, require_node_folder
 
 _VERIFICATION = uid.UID("1.2.840.10008.1.1")
@@ -22,14 +22,19 @@ _VERIFICATION = uid.UID("1.2.840.10008.1.1")
 
 @dataclass(frozen=True)
 class Checkup:
-    """Whether a node would work."""
+    """The result of testing a node's configuration."""
 
     verdict: Verdict
     checks: Sequence[Check]
 
 
 def check(config: Config) -> Checkup:
-    """Try the folder, the ports, the models, the certificates and each destination."""
+    """Test the folder, the ports, the models, the certificates and each destination.
+
+    Example:
+        >>> [each.name for each in synthct.node.check("node.toml").checks][:3]
+        ['folder', 'ports', 'rules']
+    """
     settings = node_settings(config)
     trials: dict[str, Callable[[], str]] = {
         "folder": partial(_folder, settings),
@@ -60,19 +65,15 @@ def _folder(settings: NodeSettings) -> str:
 
 
 def _ports(settings: NodeSettings) -> str:
-    if _is_running(settings):
+    lock = settings.folder / LOCK_NAME
+    try:
+        if lock.exists():
+            with filelock.FileLock(lock, timeout=0):
+                pass
+    except filelock.Timeout:
         return "This node is running."
     require_free_ports(settings)
     return f"Ports {settings.port} and {settings.status_port} are free."
-
-
-def _is_running(settings: NodeSettings) -> bool:
-    path = settings.folder / LOCK_NAME
-    try:
-        with filelock.FileLock(path, timeout=0) if path.exists() else contextlib.nullcontext():
-            return False
-    except filelock.Timeout:
-        return True
 
 
 def _rules(settings: NodeSettings) -> str:
@@ -89,7 +90,7 @@ def _destination(settings: NodeSettings, destination: Destination) -> str:
     with associate(settings, destination, uid.CTImageStorage):
         found = ["It takes CT images."]
     with (
-        contextlib.suppress(UnwantedError),
+        contextlib.suppress(UnsupportedClassError),
         associate(settings, destination, _VERIFICATION) as association,
     ):
         if association.send_c_echo().get("Status") != 0:
@@ -99,6 +100,6 @@ def _destination(settings: NodeSettings, destination: Destination) -> str:
         try:
             with associate(settings, destination, uid.SecondaryCaptureImageStorage):
                 found.append("It takes pictures.")
-        except UnwantedError:
+        except UnsupportedClassError:
             found.append("It takes no pictures, so it will get no summaries or notices.")
     return " ".join(found)

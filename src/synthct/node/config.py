@@ -48,7 +48,7 @@ class Caller(Settings):
 
 
 class Destination(Settings):
-    """A device that gets the results."""
+    """A device that receives the results."""
 
     name: str = Field(min_length=1)
     ae_title: AeTitle
@@ -59,7 +59,7 @@ class Destination(Settings):
 
 
 class Tls(Settings):
-    """PEM files: the node's certificate and key, and the certificates that vouch for peers."""
+    """The PEM files of the node's certificate and key, and of the trusted certificates."""
 
     certificate: TypedPath
     key: TypedPath
@@ -68,7 +68,7 @@ class Tls(Settings):
 
 
 class Match(Settings):
-    """Which series are meant. A pattern ignores letter case, and `*` stands for any text."""
+    """Criteria that select series. A pattern ignores letter case, and `*` matches any text."""
 
     caller: Pattern = None
     scanner: Pattern = None
@@ -86,7 +86,7 @@ class Match(Settings):
 
 
 class PlanningCts(Match):
-    """Which CTs are planning CTs."""
+    """Criteria that identify planning CTs."""
 
     @pydantic.model_validator(mode="after")
     def _require_pattern(self) -> Self:
@@ -124,7 +124,7 @@ class Rule(Match):
 
 
 class NodeSettings(Settings):
-    """Everything about one node."""
+    """The whole configuration of a node."""
 
     folder: TypedPath = Path("synthct-node")
     ae_title: AeTitle = "SYNTHCT"
@@ -162,7 +162,7 @@ class NodeSettings(Settings):
         return self
 
     def destinations_of(self, rule: Rule | None) -> list[Destination]:
-        """Return those that a rule names, or else all."""
+        """Return the destinations that a rule names, or all of them if it names none."""
         wanted = rule and rule.destinations
         return [each for each in self.destinations if not wanted or each.name in wanted]
 
@@ -171,7 +171,7 @@ Config: TypeAlias = str | os.PathLike[str] | NodeSettings
 
 
 def node_settings(config: Config) -> NodeSettings:
-    """Read a configuration file, whose paths start from its own folder."""
+    """Read a configuration file. Its paths are relative to its own folder."""
     if isinstance(config, NodeSettings):
         return config
     settings, base = load_settings(NodeSettings, Path(config)), Path(config).absolute().parent

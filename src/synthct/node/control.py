@@ -1,4 +1,4 @@
-"""What a person does to the queue, whether or not the node is running."""
+"""List, release and discard jobs, whether or not the node is running."""
 
 import contextlib
 import time
@@ -11,13 +11,24 @@ from synthct.node.store import QUEUE_NAME, Store
 
 
 def list_jobs(config: Config) -> list[Job]:
-    """Return a node's jobs, newest first."""
+    """Return a node's jobs, newest first. The node must have been started at least once.
+
+    Example:
+        >>> synthct.serve("node.toml").close()
+        >>> synthct.node.list_jobs("node.toml")
+        []
+    """
     with _opened(config) as store:
         return find_jobs(store)
 
 
 def release(config: Config, job: int) -> Job:
-    """Let a held sCT be sent. It stays marked for review."""
+    """Allow a held sCT to be sent. It stays marked for review.
+
+    Example:
+        >>> synthct.node.release("node.toml", 17).state  # doctest: +SKIP
+        'sending'
+    """
     with _opened(config) as store, store.transaction():
         if (state := _job(store, job).state) != "held":
             raise InputError(f"The state of job {job} is '{state}'. Only a held sCT is released.")
@@ -28,7 +39,12 @@ def release(config: Config, job: int) -> Job:
 
 
 def discard(config: Config, job: int) -> Job:
-    """Give up a job: nothing more of it is sent, and a planning CT is no longer used."""
+    """Discard a job: nothing more of it is sent, and a planning CT is no longer used.
+
+    Example:
+        >>> synthct.node.discard("node.toml", 17).state  # doctest: +SKIP
+        'discarded'
+    """
     with _opened(config) as store, store.transaction():
         found = _job(store, job)
         if found.state in ("sent", "superseded", "discarded"):
@@ -48,7 +64,7 @@ def _opened(config: Config) -> Iterator[Store]:
 
 
 def _job(store: Store, job: int) -> Job:
-    # As text, since SQLite refuses an integer of over 64 bits.
+    # The number is passed as text, since SQLite refuses an integer of over 64 bits.
     if found := find_jobs(store, "id = ?", str(job)):
         return found[0]
     raise InputError(f"There is no job {job}. See the status page, or --jobs.")

@@ -1,4 +1,4 @@
-"""Put received images on the disk, and say when their series is due."""
+"""Store received images on disk, and schedule the job of their series."""
 
 import shutil
 import time
@@ -18,14 +18,14 @@ from synthct.node.jobs import Job, find_jobs, log, set_state, withdraw
 from synthct.node.store import QueueError, Store, flush
 
 OUT_OF_RESOURCES, MALFORMED, CONFLICT = 0xA700, 0xA900, 0xC001
-_UNWRITTEN = (OUT_OF_RESOURCES, "The node could not write to its disk")
+_WRITE_FAILED = (OUT_OF_RESOURCES, "The node could not write to its disk")
 _OPEN, _ENDED = ("queued", "waiting"), ("superseded", "discarded")
-_OWNER = ("PatientID", "PatientName", "PatientBirthDate", "PatientPosition")
-_PLACE = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_PATIENT_KEYWORDS = ("PatientID", "PatientName", "PatientBirthDate", "PatientPosition")
+_UID_KEYWORDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 
 
 class RefusalError(Exception):
-    """An image is not stored. The reason goes to the sender, so it has 64 characters at most."""
+    """An image was not stored. The reason goes to the sender, so it is at most 64 characters."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(status, reason)
@@ -34,7 +34,7 @@ class RefusalError(Exception):
 
 @dataclass(frozen=True)
 class Intake:
-    """The way into the queue."""
+    """Adds received images to the queue."""
 
     store: Store
     settings: NodeSettings
@@ -51,12 +51,12 @@ class Intake:
                 self._expect_more(series, is_new=is_new)
                 self.store.sql("DELETE FROM refusals WHERE series = ? AND uid = ?", series, uid)
         except (RefusalError, OSError, QueueError) as error:
-            status, reason = error.args if isinstance(error, RefusalError) else _UNWRITTEN
+            status, reason = error.args if isinstance(error, RefusalError) else _WRITE_FAILED
             self.store.eventually(lambda: self._record_refusal(facts, uid, status, reason))
             raise RefusalError(status, reason) from error
 
     def end_transfer(self, series_uids: Iterable[str], *, released: bool) -> None:
-        """Note that the association that brought these series was released, or else broke off."""
+        """Record whether the association that brought these series was released or broke off."""
 
         def note() -> None:
             for uid in series_uids:
@@ -70,12 +70,12 @@ class Intake:
         self.store.eventually(note)
 
     def resume(self) -> None:
-        """After a start, give senders time to go on with the series that they had begun."""
+        """After a restart, give senders time to finish the series that they had begun."""
         with self.store.transaction():
             for job in find_jobs(self.store, "state = 'queued'"):
                 # A sender that opens an association per slice may have been between two of them.
                 split = self.store.sql("SELECT transfers > 1 FROM series WHERE id = ?", job.series)
-                self._schedule(job.id, job.series, patiently=split[0][0], not_before=job.due)
+                self._schedule(job.id, job.series, wait_for_resume=split[0][0], not_before=job.due)
 
     def _series(self, facts: dict[str, str]) -> int:
         if rows := self.store.sql("SELECT id FROM series WHERE uid = ?", facts["uid"]):
@@ -103,7 +103,7 @@ class Intake:
         return True
 
     def _record_refusal(self, facts: dict[str, str], uid: str, status: int, reason: str) -> None:
-        """A late slice shows that an sCT is short, whether or not it could be stored."""
+        """Record a refusal, since even an unstored slice shows that a series is incomplete."""
         series = self._series(facts)
         is_new = not self.store.sql("SELECT 1 FROM instances WHERE uid = ?", uid)
         if is_new or (status == CONFLICT and self._latest(series).state in _OPEN):
@@ -114,11 +114,11 @@ class Intake:
         return find_jobs(self.store, "series = ? ORDER BY id DESC LIMIT 1", series)[0]
 
     def _expect_more(self, series: int, *, is_new: bool) -> None:
-        """Sending a series again is how one asks for another try, but it never repeats an sCT."""
+        """Reschedule a series. Sending it again retries a job, but never repeats a finished sCT."""
         job = self._latest(series)
-        in_doubt = job.state in ("working", "held") and transfer_doubts(self.store, series)
+        is_incomplete = job.state in ("working", "held") and transfer_problems(self.store, series)
         may_retry = job.state in (*_OPEN, "failed", "ignored", "discarded")
-        if is_new or may_retry or in_doubt:
+        if is_new or may_retry or is_incomplete:
             self.store.update("series", series, unfinished=True)
             self._schedule(self._reopen(job, "More images arrived"), series)
 
@@ -141,24 +141,22 @@ class Intake:
         return successor
 
     def _schedule(
-        self, job: int, series: int, *, patiently: bool = False, not_before: float = 0
+        self, job: int, series: int, *, wait_for_resume: bool = False, not_before: float = 0
     ) -> None:
         seconds = self.settings.quiet_seconds
-        if patiently or transfer_doubts(self.store, series):
+        if wait_for_resume or transfer_problems(self.store, series):
             seconds = max(seconds, self.settings.resume_seconds)
         self.store.update("jobs", job, due=max(time.time() + seconds, not_before))
 
 
-def transfer_doubts(store: Store, series: int) -> list[str]:
-    """Return why slices may be missing from the ends of a series, where they leave no gap."""
+def transfer_problems(store: Store, series: int) -> list[str]:
+    """Return the transfer faults that may have lost end slices, which leave no gap."""
     refused = "SELECT reason, count(*) FROM refusals WHERE series = ? GROUP BY reason"
-    doubts = [
-        f"{reason}, so it refused {count} of the images."
-        for reason, count in store.sql(refused, series)
-    ]
+    counts = store.sql(refused, series)
+    problems = [f"{reason}, so it refused {count} of the images." for reason, count in counts]
     if store.sql("SELECT 1 FROM series WHERE id = ? AND unfinished", series):
-        doubts.append("The transfer broke off.")
-    return doubts
+        problems.append("The transfer broke off.")
+    return problems
 
 
 def _series_facts(header: Dataset, caller: str) -> dict[str, str]:
@@ -173,13 +171,13 @@ def _series_facts(header: Dataset, caller: str) -> dict[str, str]:
 
 
 def _is_same_image(path: Path, content: bytes) -> bool:
-    """An archive may send an image again in another transfer syntax, or with tags of its own."""
+    """Compare by content, as an archive may resend an image in another syntax or with new tags."""
     if path.read_bytes() == content:
         return True
     offered = path.with_name("offered.dcm")
     try:
         offered.write_bytes(content)
-        (facts, planes), (other_facts, other_planes) = _meaning(path), _meaning(offered)
+        (facts, planes), (other_facts, other_planes) = _image_content(path), _image_content(offered)
     except InputError:
         return False
     finally:
@@ -187,10 +185,12 @@ def _is_same_image(path: Path, content: bytes) -> bool:
     return facts == other_facts and np.array_equal(planes, other_planes)
 
 
-def _meaning(path: Path) -> tuple[list[object], np.ndarray]:
+def _image_content(path: Path) -> tuple[list[object], np.ndarray]:
     header = open_dicom(path, pixels=False)
     with refusing_damage(path):
         frames = read_frames(header, path)
-    facts: list[object] = [text(header, keyword) for keyword in (*_OWNER, *_PLACE)]
+    facts: list[object] = [
+        text(header, keyword) for keyword in (*_PATIENT_KEYWORDS, *_UID_KEYWORDS)
+    ]
     facts += [(f.position_mm, f.cosines, f.pixel_spacing_mm, f.rescale) for f in frames]
     return facts, np.array(list(stored_planes(frames)))

@@ -1,4 +1,4 @@
-"""What the queue says about a job, and the changes that every part of the node makes to one."""
+"""Read jobs from the queue, and change their states."""
 
 import logging
 import time
@@ -29,12 +29,12 @@ REPORT_NAME = "report.html"
 LONGEST_PAUSE_SECONDS = 600.0
 
 log = logging.getLogger("synthct.node")
-"""It gets numbers, states and the names of devices; never text from an image's header."""
+"""Log only numbers, states and the names of devices, never text from an image's header."""
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """Something that a destination has yet to get. `due` is None while it is held."""
+    """A pending delivery to one destination. `due` is None while it is held."""
 
     id: int
     job: int
@@ -90,7 +90,7 @@ def state_of(store: Store, job: int) -> State | None:
 
 
 def set_state(store: Store, job: int, state: State, **values: Any) -> None:
-    """Move a job on. Call it in a transaction."""
+    """Change a job's state. Call this in a transaction."""
     store.update("jobs", job, state=state, changed=time.time(), **values)
     log.info("Job %d: %s", job, state)
 
@@ -102,7 +102,7 @@ def withdraw(store: Store, job: int, state: State, reason: str) -> None:
 
 
 def wake_waiting(store: Store, patient_id: str) -> None:
-    """Have a patient's waiting jobs look again for what they need."""
+    """Make a patient's waiting jobs look again for the series that they need."""
     store.sql(
         "UPDATE jobs SET due = ? WHERE state = 'waiting'"
         " AND series IN (SELECT id FROM series WHERE patient_id = ?)",
@@ -121,6 +121,6 @@ def log_fault(error: Exception) -> None:
 
 
 def back_off(first_seconds: float, failures: int) -> float:
-    """Return the time of the next try."""
+    """Return the time of the next attempt, with exponential back-off."""
     pause = first_seconds * 2.0 ** min(failures - 1, 30)
     return time.time() + min(pause, LONGEST_PAUSE_SECONDS)

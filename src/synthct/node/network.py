@@ -25,14 +25,12 @@ def application_entity(title: str) -> AE:
 
 
 def require_free_ports(settings: NodeSettings) -> None:
-    """Both servers set SO_REUSEADDR, with which Windows would let them share a port in use."""
+    """Bind the ports first. The servers set SO_REUSEADDR, so Windows would share a busy port."""
     wanted = {"port": str(settings.address), "status_port": "127.0.0.1"}
     with contextlib.ExitStack() as sockets:
         for key, host in wanted.items():
-            port, family = (
-                getattr(settings, key),
-                socket.AF_INET6 if ":" in host else socket.AF_INET,
-            )
+            port = getattr(settings, key)
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
             try:
                 sockets.enter_context(socket.create_server((host, port), family=family))
             except OSError as error:
@@ -42,13 +40,13 @@ def require_free_ports(settings: NodeSettings) -> None:
 
 
 def detach_library_logs() -> None:
-    """They quote headers, so they are kept from the handlers of the program as a whole."""
+    """Keep the logs of pydicom and pynetdicom, which quote headers, from the root logger."""
     for name in ("pydicom", "pynetdicom"):
         logging.getLogger(name).propagate = False
 
 
 def tune_socket(event: evt.Event) -> None:
-    """pynetdicom would wait for ever on a stalled peer, and 40 ms on each short packet."""
+    """Set a timeout for stalled peers, and avoid a 40 ms delay on each short packet."""
     connection: Any = event.assoc.dul.socket
     connection.socket.settimeout(TIMEOUT_SECONDS)
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -63,12 +61,9 @@ class _ServerContext(ssl.SSLContext):
 
 
 def tls_context(tls: Tls, *, server: bool) -> ssl.SSLContext:
-    """Return a context that shows the node's certificate and demands a trusted one in return."""
-    context = (
-        _ServerContext(ssl.PROTOCOL_TLS_SERVER)
-        if server
-        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    )
+    """Return a context that presents the node's certificate and requires a trusted one back."""
+    kind = _ServerContext if server else ssl.SSLContext
+    context = kind(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.verify_mode = ssl.CERT_REQUIRED
     try:

@@ -1,4 +1,4 @@
-"""The storage and verification provider."""
+"""The DICOM storage and verification service class provider (SCP)."""
 
 import ipaddress
 import weakref
@@ -18,7 +18,7 @@ from synthct.node.intake import MALFORMED, OUT_OF_RESOURCES, Intake, RefusalErro
 from synthct.node.jobs import log, log_fault
 from synthct.node.network import application_entity, tls_context, tune_socket
 
-# In order of preference, so that no sender compresses, least of all lossily, on our account.
+# In order of preference: uncompressed first, so that no sender compresses for us, and lossy last.
 TRANSFER_SYNTAXES = (
     uid.ExplicitVRLittleEndian,
     uid.ImplicitVRLittleEndian,
@@ -42,7 +42,7 @@ class Receiver:
     def __init__(self, settings: NodeSettings, intake: Intake) -> None:
         self._settings, self._intake = settings, intake
         self._series_uids = weakref.WeakKeyDictionary[Association, set[str]]()
-        self._spoilt = weakref.WeakSet[Association]()
+        self._lost_an_image = weakref.WeakSet[Association]()
         entity = application_entity(settings.ae_title)
         entity.require_called_aet = True
         entity.maximum_associations = _MOST_ASSOCIATIONS
@@ -70,7 +70,7 @@ class Receiver:
                 association.abort()
 
     def _admit(self, event: evt.Event) -> None:
-        """pynetdicom goes on if a handler fails, so any failure here must end in a rejection."""
+        """Reject an unknown caller. Also reject on an error, which pynetdicom would ignore."""
         peer: Any = event.assoc.requestor
         admitted = False
         try:
@@ -82,12 +82,8 @@ class Receiver:
                 event.assoc.kill()
         if admitted and (called := peer.primitive.called_ae_title) != self._settings.ae_title:
             # pynetdicom rejects this itself, but the sender's console may not say why.
-            log.warning(
-                "Turned away %r: it called %r, but the node is %r",
-                peer.primitive.calling_ae_title,
-                called,
-                self._settings.ae_title,
-            )
+            caller, own = peer.primitive.calling_ae_title, self._settings.ae_title
+            log.warning("Turned away %r: it called %r, but the node is %r", caller, called, own)
 
     def _store(self, event: evt.Event) -> Dataset:
         caller, answer = event.assoc.requestor.ae_title, Dataset()
@@ -100,19 +96,21 @@ class Receiver:
         except RefusalError as refusal:
             answer.Status, answer.ErrorComment = refusal.status, refusal.reason
             if refusal.status == MALFORMED:
-                self._spoilt.add(event.assoc)
+                self._lost_an_image.add(event.assoc)
         except Exception as error:  # Such as a lack of memory. pynetdicom would log its message.
             log_fault(error)
             answer.Status, answer.ErrorComment = OUT_OF_RESOURCES, "The node has a fault"
-            self._spoilt.add(event.assoc)
+            self._lost_an_image.add(event.assoc)
         log.warning("Refused an image from %r: %s", caller, answer.ErrorComment)
         return answer
 
     def _end_transfer(self, event: Any) -> None:
-        """This runs before a release is answered, so a sender that saw one can rely on it."""
+        """Record a transfer's end before the release is answered, so the sender can rely on it."""
         if series_uids := self._series_uids.pop(event.assoc, None):
-            # An image that the queue knows nothing of may belong to any of these series.
-            released = isinstance(event.primitive, A_RELEASE) and event.assoc not in self._spoilt
+            # An image that was refused without a record may belong to any of these series.
+            released = (
+                isinstance(event.primitive, A_RELEASE) and event.assoc not in self._lost_an_image
+            )
             self._intake.end_transfer(series_uids, released=released)
 
 

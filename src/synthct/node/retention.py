@@ -26,7 +26,7 @@ def remove_expired(store: Store, settings: NodeSettings) -> None:
             now - settings.keep_days * _DAY_SECONDS,
         )
         store.sql("DELETE FROM series WHERE id NOT IN (SELECT series FROM jobs)")
-    # Files go only once the queue has let go of them, and not while an image is being stored.
+    # Delete files only after their rows are gone, and never while an image is being stored.
     with store.transaction():
         for table, root in (("series", store.received), ("jobs", store.results)):
             listed = {str(row["id"]) for row in store.sql(f"SELECT id FROM {table}")}

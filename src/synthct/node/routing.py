@@ -13,7 +13,7 @@ from synthct.io.dicom.files import number, text
 from synthct.io.dicom.stacks import Stack
 from synthct.io.dicom.survey import survey
 from synthct.node.config import Match, NodeSettings, PlanningCts, Rule
-from synthct.node.intake import transfer_doubts
+from synthct.node.intake import transfer_problems
 from synthct.node.jobs import PLANNING_CT, Job, State, find_jobs
 from synthct.node.store import Store
 from synthct.storage.checksum import checksum_of
@@ -23,22 +23,17 @@ _NEARLY_TWICE = 1.9
 
 @dataclass
 class Outcome(Exception):
-    """How a job ends for now. It is raised where work stops early.
-
-    Attributes:
-        role: What other jobs of the patient may use this one as.
-        used: The jobs whose series went into its sCT.
-    """
+    """The state in which work on a job ends. It is raised as an exception to stop early."""
 
     state: State
     reason: str = ""
     verdict: Verdict | None = None
-    role: str = ""
-    used: Sequence[Job] = field(default_factory=list)
+    role: str = ""  # What other jobs of the patient may use this one as, such as a planning CT.
+    used: Sequence[Job] = field(default_factory=list)  # The jobs whose series went into its sCT.
 
 
 def route(header: Dataset, caller: str, settings: NodeSettings) -> Rule | PlanningCts:
-    """Return the first rule that a series matches, or else what makes it a planning CT."""
+    """Return the first rule, or else the first planning-CT entry, that a series matches."""
     acquisition = read_acquisition(header)
     modality = acquisition.modality
     if acquisition.is_synthetic or (modality == "CT" and is_deformed(header)):
@@ -49,12 +44,13 @@ def route(header: Dataset, caller: str, settings: NodeSettings) -> Rule | Planni
         "description": text(header, "SeriesDescription"),
         "body_part": acquisition.body_part or "",
     }
-    rules = [
+    choices: list[Rule | PlanningCts] = [
         rule
         for rule in settings.rules
         if rule.modality == modality or (rule.ct_is_cbct and modality == "CT")
     ]
-    choices: list[Rule | PlanningCts] = [*rules, *(settings.planning_cts * (modality == "CT"))]
+    if modality == "CT":
+        choices += settings.planning_cts
     for choice in choices:
         if choice.matches(facts):
             return choice
@@ -89,9 +85,9 @@ def whole_stacks(store: Store, job: Job, match: Match) -> list[Stack]:
     return stacks
 
 
-def doubts(store: Store, job: Job, stacks: Sequence[Stack]) -> list[str]:
-    """Return why a series that has no gaps may yet be incomplete."""
-    found = transfer_doubts(store, job.series)
+def signs_of_missing_slices(store: Store, job: Job, stacks: Sequence[Stack]) -> list[str]:
+    """Return the reasons why a series that has no gaps may still be incomplete."""
+    found = transfer_problems(store, job.series)
     stated = number(stacks[0].header, "ImagesInAcquisition") or 0
     if job.modality == "MR" and stated > max(job.images, sum(len(s.frames) for s in stacks)):
         found.append(f"The header announces {stated:g} images, but {job.images} arrived.")
@@ -113,7 +109,7 @@ def planning_ct_for(store: Store, job: Job) -> Job:
 
 
 def dixon_role(stack: Stack, channel: str) -> str:
-    """Name a channel of the acquisition that a stack comes from, and of no repeat of it."""
+    """Return a key for one channel of a stack's acquisition. A repeated scan gets another key."""
     when = [text(stack.header, f"Acquisition{unit}")[:14] for unit in ("Date", "DateTime")]
     second = text(stack.header, "AcquisitionTime")[:6]
     return f"{channel} {checksum_of(scan_key(stack), stack.frames[0].position_mm, when, second)}"
@@ -129,7 +125,7 @@ def dixon_partners(store: Store, job: Job, stack: Stack, channels: Sequence[str]
 
 
 def _others_of_patient(store: Store, job: Job, *, modality: str) -> list[Job]:
-    """Wait for any that is still arriving, as it may be the right one."""
+    """Return the patient's other jobs. Wait if one is still arriving, as it may be needed."""
     others = find_jobs(
         store,
         "patient_id = ? AND birth_date = ? AND modality = ?"
@@ -142,15 +138,14 @@ def _others_of_patient(store: Store, job: Job, *, modality: str) -> list[Job]:
 
 
 def _only(others: Sequence[Job], role: str, *, name: str) -> Job:
-    """A candidate that failed still counts: it may be the replan that the older one gave way to."""
+    """Return the only job with this role. A failed one counts, as it may be a newer replan."""
     found = [other for other in others if other.role == role]
     numbers = ", ".join(str(other.id) for other in found)
     if not found:
         raise Outcome("waiting", f"There is no {name}. Send it.")
     if len(found) > 1:
-        raise Outcome(
-            "waiting", f"There is more than one {name}: jobs {numbers}. Discard all but one."
-        )
+        reason = f"There is more than one {name}: jobs {numbers}. Discard all but one."
+        raise Outcome("waiting", reason)
     if found[0].state != "kept":
         raise Outcome("waiting", f"The {name}, job {numbers}, failed. Send it again.")
     return found[0]

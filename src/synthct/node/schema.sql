@@ -9,7 +9,7 @@ CREATE TABLE series (
     patient_id TEXT NOT NULL,
     birth_date TEXT NOT NULL,
     unfinished INTEGER NOT NULL DEFAULT 0,  -- Its last association has not been released.
-    transfers INTEGER NOT NULL DEFAULT 0    -- The associations that were.
+    transfers INTEGER NOT NULL DEFAULT 0    -- The number of released associations.
 );
 CREATE INDEX series_by_patient ON series (patient_id);
 
@@ -31,7 +31,7 @@ CREATE TABLE refusals (
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     series INTEGER NOT NULL REFERENCES series,
-    version INTEGER NOT NULL DEFAULT 1,     -- Above that of any sCT made of the series before.
+    version INTEGER NOT NULL DEFAULT 1,     -- Higher than that of any earlier sCT of the series.
     state TEXT NOT NULL DEFAULT 'queued',
     verdict TEXT,
     reason TEXT NOT NULL DEFAULT '',

@@ -17,16 +17,16 @@ from synthct.node.network import application_entity, tls_context, tune_socket
 from synthct.node.store import Store
 
 _SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
-# Our UIDs are fresh, so an archive that has one already has it from an earlier try.
+# Our UIDs are new, so an archive that reports a duplicate got it from an earlier attempt.
 _DUPLICATE = 0x0111
 
 
 class DeliveryError(Exception):
-    """A destination did not take what it was offered."""
+    """A destination did not accept a delivery."""
 
 
-class UnwantedError(DeliveryError):
-    """A destination takes no such objects."""
+class UnsupportedClassError(DeliveryError):
+    """A destination does not support the SOP class."""
 
 
 @contextlib.contextmanager
@@ -55,7 +55,7 @@ def associate(
         )
     if not association.is_established:
         if association.rejected_contexts:
-            raise UnwantedError(f"{where} does not offer {sop_class.name}.")
+            raise UnsupportedClassError(f"{where} does not offer {sop_class.name}.")
         raise DeliveryError(
             f"{where} does not answer. Check that it runs, and its port"
             f"{' and both certificates' if tls else ''}."
@@ -70,7 +70,7 @@ def associate(
 
 @dataclass(frozen=True)
 class Sender:
-    """Each destination has its own, so that one that is down delays no other."""
+    """Sends to one destination, so that a destination that is down delays no other."""
 
     store: Store
     settings: NodeSettings
@@ -78,7 +78,7 @@ class Sender:
 
     def send_next(self) -> bool:
         """Try the delivery that is due first, and say whether there was one."""
-        with self.store.transaction():  # It brings the queue up to date, so nothing goes twice.
+        with self.store.transaction():  # This applies deferred changes, so nothing is sent twice.
             due = find_deliveries(
                 self.store,
                 # A summary follows its sCT, and so shows that the series is whole.
@@ -90,10 +90,10 @@ class Sender:
         for delivery in due:
             try:
                 self._send(delivery)
-            except Exception as error:  # Whatever it was, the rest of the outbox must go on.
-                self._put_off(delivery, error)
+            except Exception as error:  # No failure may stop the other deliveries.
+                self._retry_later(delivery, error)
             else:
-                self.store.eventually(partial(self._tick_off, delivery))
+                self.store.eventually(partial(self._mark_delivered, delivery))
         return bool(due)
 
     def _send(self, delivery: Delivery) -> None:
@@ -110,28 +110,26 @@ class Sender:
                 for path in paths:
                     if not find_deliveries(self.store, "id = ?", delivery.id):
                         raise DeliveryError("It was withdrawn meanwhile.")
-                    _require_stored(association.send_c_store(path).get("Status"))
-        except UnwantedError:
+                    status = association.send_c_store(path).get("Status")
+                    if status is None:
+                        raise DeliveryError("The connection broke off.")
+                    is_stored = code_to_category(status) in ("Success", "Warning")
+                    if not is_stored and status != _DUPLICATE:
+                        raise DeliveryError(f"An image was refused with status {status:04X}.")
+        except UnsupportedClassError:
             if is_ct:
                 raise
             log.warning("Job %d: %s takes no pictures", delivery.job, delivery.destination)
 
-    def _put_off(self, delivery: Delivery, error: Exception) -> None:
+    def _retry_later(self, delivery: Delivery, error: Exception) -> None:
         attempts = delivery.attempts + 1
         due = back_off(self.settings.retry_seconds, attempts)
         self.store.update("outbox", delivery.id, due=due, attempts=attempts, error=str(error))
         cause = error if isinstance(error, DeliveryError) else type(error).__name__
         log.warning("Job %d: not delivered to %s: %s", delivery.job, delivery.destination, cause)
 
-    def _tick_off(self, delivery: Delivery) -> None:
+    def _mark_delivered(self, delivery: Delivery) -> None:
         self.store.sql("DELETE FROM outbox WHERE id = ?", delivery.id)
         left = find_deliveries(self.store, "job = ?", delivery.job)
         if not left and state_of(self.store, delivery.job) == "sending":
             set_state(self.store, delivery.job, "sent")
-
-
-def _require_stored(status: int | None) -> None:
-    if status is None:
-        raise DeliveryError("The connection broke off.")
-    if status != _DUPLICATE and code_to_category(status) not in ("Success", "Warning"):
-        raise DeliveryError(f"An image was refused with status {status:04X}.")

@@ -45,7 +45,7 @@ class Node:
             time.sleep(3600)
 
     def close(self) -> None:
-        """Stop listening, and let the job and the deliveries in hand finish."""
+        """Stop listening, and let the current job and deliveries finish."""
         self._parts.close()
 
     def __enter__(self) -> Self:
@@ -58,11 +58,16 @@ class Node:
 def serve(config: Config) -> Node:
     """Start a DICOM node in background threads, and return once it listens.
 
-    It logs to the `synthct.node` logger. Those of pydicom and pynetdicom, which quote headers,
-    no longer reach the root logger. Ending the process at any moment loses nothing.
+    The node logs to the `synthct.node` logger. The logs of pydicom and pynetdicom, which quote
+    headers, no longer reach the root logger. Ending the process at any moment loses nothing.
 
     Args:
         config: A TOML file like the one that `synthct serve --example` prints, or its settings.
+
+    Example:
+        >>> with synthct.serve("node.toml") as node:
+        ...     node.status_url.startswith("http://127.0.0.1")
+        True
     """
     settings = node_settings(config)
     if settings.tls:
@@ -70,7 +75,7 @@ def serve(config: Config) -> Node:
     ensembles = load_ensembles(settings)
     detach_library_logs()
     with contextlib.ExitStack() as parts:
-        parts.enter_context(_sole_owner(settings))
+        parts.enter_context(_lock_folder(settings))
         require_free_ports(settings)
         store = parts.enter_context(contextlib.closing(Store(settings.folder)))
         intake = Intake(store, settings)
@@ -84,12 +89,11 @@ def serve(config: Config) -> Node:
             threads.enter_context(_repeating(step, _POLL_SECONDS))
         sweep = functools.partial(remove_expired, store, settings)
         threads.enter_context(_repeating(sweep, min(_SWEEP_SECONDS, settings.keep_days * 86_400)))
-        return Node(
-            settings.ae_title, str(settings.address), receiver.port, page.url, parts.pop_all()
-        )
+        address = str(settings.address)
+        return Node(settings.ae_title, address, receiver.port, page.url, parts.pop_all())
 
 
-def _sole_owner(settings: NodeSettings) -> contextlib.AbstractContextManager[object]:
+def _lock_folder(settings: NodeSettings) -> contextlib.AbstractContextManager[object]:
     make_node_folder(settings.folder)
     try:
         return filelock.FileLock(settings.folder / LOCK_NAME, thread_local=False).acquire(timeout=0)
@@ -100,7 +104,7 @@ def _sole_owner(settings: NodeSettings) -> contextlib.AbstractContextManager[obj
 
 
 def _resume_outbox(store: Store, settings: NodeSettings) -> None:
-    """Try everything again at once, since a restart often follows a repair."""
+    """Retry all deliveries at once, since a restart often follows a repair."""
     store.sql("UPDATE outbox SET due = ?, attempts = 0, error = '' WHERE due NOT NULL", time.time())
     names = [destination.name for destination in settings.destinations]
     store.sql(
@@ -112,7 +116,7 @@ def _resume_outbox(store: Store, settings: NodeSettings) -> None:
 
 @contextlib.contextmanager
 def _repeating(step: Callable[[], bool | None], pause_seconds: float) -> Iterator[None]:
-    """Call `step` again and again in a thread, with a pause whenever it found nothing to do."""
+    """Call `step` repeatedly in a thread, and pause whenever it found nothing to do."""
     stopping = threading.Event()
 
     def repeat() -> None:

@@ -1,9 +1,9 @@
 """A read-only web page of the jobs, for this machine only."""
 
-import datetime
 import re
 import shutil
 import threading
+import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,7 +16,8 @@ from synthct.node.jobs import REPORT_NAME, find_jobs
 from synthct.node.store import Store
 
 _MOST_ENDED_JOBS = 500
-# A web site can point a name of its own at this machine. The browser then sends that name.
+_TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
+# Against DNS rebinding: a web site can point its own name here, but the browser then sends it.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I)
 _HEADERS = {
     "Content-Type": "text/html; charset=utf-8",
@@ -34,7 +35,7 @@ class StatusPage(ThreadingHTTPServer):
         self.store, self._settings = store, settings
         self.url = f"http://127.0.0.1:{self.server_port}/"
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-        environment.filters["clock"] = _clock
+        environment.filters["clock"] = lambda at: time.strftime(_TIME_FORMAT, time.localtime(at))
         source = Path(__file__).with_name("status_page.html").read_text(encoding="utf-8")
         self._template = environment.from_string(source)
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
@@ -82,8 +83,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(page)
 
     def log_message(self, *arguments: Any) -> None:
-        """The page reloads itself, which would fill the log."""
-
-
-def _clock(seconds: float) -> str:
-    return f"{datetime.datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+        """Log no requests: the page reloads itself, which would fill the log."""

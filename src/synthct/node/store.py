@@ -17,7 +17,7 @@ QUEUE_NAME = "queue.sqlite"
 LOCK_NAME = "node.lock"
 _SCHEMA = Path(__file__).with_name("schema.sql")
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
-_PASSING_ERRORS = tuple(
+_TEMPORARY_ERRORS = tuple(
     f"SQLITE_{name}"
     for name in ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "PROTOCOL")
 )
@@ -25,19 +25,19 @@ _COLUMNS = "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.n
 
 
 class QueueError(SynthctError):
-    """The queue cannot be used for now, as on a full disk."""
+    """The queue is temporarily unusable, for example because the disk is full."""
 
 
 class Store:
-    """Shared by all threads. Another process may have the same folder open."""
+    """The queue, shared by all threads. Another process may have the same folder open."""
 
     def __init__(self, folder: Path) -> None:
         make_node_folder(folder)
         self.folder, self.received, self.results = folder, folder / "received", folder / "results"
         self._path, self._lock = folder / QUEUE_NAME, threading.RLock()
-        self._owed: list[Callable[[], None]] = []
+        self._deferred_changes: list[Callable[[], None]] = []
         if not self._path.exists():
-            self._path.touch(mode=0o600)  # A folder that was there may be open to all.
+            self._path.touch(mode=0o600)  # An existing folder may be readable by everyone.
         with self._access():
             self._database = sqlite3.connect(
                 self._path, timeout=60, isolation_level=None, check_same_thread=False
@@ -61,7 +61,7 @@ class Store:
                 self._database.executescript(
                     f"BEGIN; {schema} PRAGMA user_version = {QUEUE_FORMAT}; COMMIT;"
                 )
-            _require_sound(self._database, schema)
+            _require_intact(self._database, schema)
         for folder in (self.received, self.results):
             folder.mkdir(mode=0o700, exist_ok=True)
         flush(self.folder)
@@ -72,7 +72,7 @@ class Store:
             try:
                 yield
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                if getattr(error, "sqlite_errorname", "").startswith(_PASSING_ERRORS):
+                if getattr(error, "sqlite_errorname", "").startswith(_TEMPORARY_ERRORS):
                     raise QueueError(
                         f"{self._path} cannot be used: {error}. "
                         "Check the free space and your rights there."
@@ -93,10 +93,9 @@ class Store:
     def insert(self, table: str, **values: Any) -> int:
         """Add a row, and return its id."""
         marks = ", ".join("?" * len(values))
+        statement = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})"
         with self._lock:
-            self.sql(
-                f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", *values.values()
-            )
+            self.sql(statement, *values.values())
             return int(self.sql("SELECT last_insert_rowid()")[0][0])
 
     def update(self, table: str, row: int, **values: Any) -> None:
@@ -106,14 +105,14 @@ class Store:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """Shut out other writers. Afterwards all changes are on the disk, or none."""
+        """Lock out other writers. Afterwards either all changes are on disk, or none."""
         with self._access():
             with self._database:
                 self.sql("BEGIN IMMEDIATE")
-                for change in self._owed:
+                for change in self._deferred_changes:
                     change()
                 yield
-            self._owed.clear()
+            self._deferred_changes.clear()
 
     def eventually(self, change: Callable[[], None]) -> None:
         """Make a change now or, if the queue cannot be written, before any later transaction."""
@@ -122,10 +121,10 @@ class Store:
                 with self.transaction():
                     change()
             except QueueError:
-                self._owed.append(change)
+                self._deferred_changes.append(change)
 
     def instance_path(self, series: int, instance: int) -> Path:
-        """Only the queue's own numbers name files, never a UID."""
+        """Return an image's path, which is made of the queue's own numbers and never of a UID."""
         return self.received / str(series) / f"{instance}.dcm"
 
     def series_paths(self, series: int) -> list[Path]:
@@ -141,7 +140,7 @@ class Store:
         return sorted((self.result_folder(job) / content).glob("*.dcm"))
 
 
-def _require_sound(database: sqlite3.Connection, schema: str) -> None:
+def _require_intact(database: sqlite3.Connection, schema: str) -> None:
     with contextlib.closing(sqlite3.connect(":memory:")) as fresh:
         missing = set(fresh.executescript(schema).execute(_COLUMNS))
     missing -= set(map(tuple, database.execute(_COLUMNS)))
@@ -166,7 +165,7 @@ def make_node_folder(folder: Path) -> None:
 
 
 def flush(*paths: Path) -> None:
-    """Put files on the disk, and the names in folders; Windows has no call for the latter."""
+    """Sync files and folder entries to disk. Windows cannot sync a folder."""
     for path in paths:
         if path.is_file() or os.name != "nt":
             descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)

@@ -22,8 +22,8 @@ from synthct.node.routing import (
     Outcome,
     dixon_partners,
     dixon_role,
-    doubts,
     planning_ct_for,
+    signs_of_missing_slices,
     whole_stacks,
 )
 from synthct.node.store import Store
@@ -42,7 +42,7 @@ _ANY_LENGTH = Match(least_length_mm=0)
 
 @dataclass(frozen=True)
 class Task:
-    """Its methods raise InputError for a bad series, and Outcome where there is nothing to do."""
+    """The work on one job. A bad series raises InputError, and an early stop raises Outcome."""
 
     store: Store
     settings: NodeSettings
@@ -50,14 +50,14 @@ class Task:
 
     def keep_planning_ct(self, match: PlanningCts) -> Outcome:
         stacks = whole_stacks(self.store, self.job, match)
-        self._require_certain(stacks)
+        self._require_complete(stacks)
         require_planning_ct(read_stacks(stacks, name="The series"))
         return Outcome("kept", "It is a planning CT.", role=PLANNING_CT)
 
     def predict(self, rule: Rule, ensemble: Ensemble | None, folder: Path) -> Outcome:
         """Write the report into `folder`, and the sCT and its summary unless it failed."""
         stacks = whole_stacks(self.store, self.job, rule)
-        unsure = doubts(self.store, self.job, stacks)
+        signs = signs_of_missing_slices(self.store, self.job, stacks)
         partners = self._partners(stacks, ensemble.models[0].card.channels if ensemble else ())
         planning_job = planning_ct_for(self.store, self.job) if rule.planning_ct else None
         stacks += [stack for partner in partners for stack in self._stacks_of(partner)]
@@ -68,18 +68,18 @@ class Task:
         if planning_job:
             planning = Planning(read_stacks(self._stacks_of(planning_job), name="The planning CT"))
         result = predict_scan(scan, ensemble, planning=planning, region=rule.region)
-        own_checks = _node_checks(unsure, planning_job)
-        result = _marked(result, own_checks, version=self.job.version)
+        own_checks = _node_checks(signs, planning_job)
+        result = _with_node_checks(result, own_checks, version=self.job.version)
         self._write(result, scan, folder)
         outcome = Outcome("failed", " ".join(result.reasons), result.verdict)
         if result.verdict != "fail":
-            goes = result.verdict == "pass" or (rule.send_review and not own_checks)
-            outcome.state = "sending" if goes else "held"
+            may_send = result.verdict == "pass" or (rule.send_review and not own_checks)
+            outcome.state = "sending" if may_send else "held"
         outcome.used = [*partners, *filter(None, [planning_job])]
         return outcome
 
     def _partners(self, stacks: Sequence[Stack], channels: Sequence[str]) -> list[Job]:
-        """Dixon images may come as separate series. That of the first channel makes the sCT."""
+        """Return the jobs of the other Dixon channels. The first channel's job makes the sCT."""
         own = stacks[0].channel
         if stacks[1:] or not channels or not {own, *channels} <= set(DIXON_CHANNELS):
             return []
@@ -87,16 +87,16 @@ class Task:
             return dixon_partners(self.store, self.job, stacks[0], channels[1:])
         if own not in channels:
             raise Outcome("ignored", f"The model does not take the {own} image.")
-        self._require_certain(stacks)
+        self._require_complete(stacks)
         reason = f"It is the {own} image for the job of the {channels[0]} image."
         raise Outcome("kept", reason, role=dixon_role(stacks[0], own))
 
     def _stacks_of(self, kept: Job) -> list[Stack]:
         return whole_stacks(self.store, kept, _ANY_LENGTH)
 
-    def _require_certain(self, stacks: Sequence[Stack]) -> None:
-        if unsure := doubts(self.store, self.job, stacks):
-            raise InputError(f"{' '.join(unsure)} Send the whole series again.")
+    def _require_complete(self, stacks: Sequence[Stack]) -> None:
+        if signs := signs_of_missing_slices(self.store, self.job, stacks):
+            raise InputError(f"{' '.join(signs)} Send the whole series again.")
 
     def _write(self, result: Prediction, scan: Scan, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -117,11 +117,11 @@ class Task:
         )
 
 
-def _node_checks(unsure: Sequence[str], planning_job: Job | None) -> list[Check]:
-    """Return what only the node knows against an sCT. Each holds it, whatever the rule says."""
+def _node_checks(signs: Sequence[str], planning_job: Job | None) -> list[Check]:
+    """Return the node's own findings. Each one holds the sCT for review, whatever the rule says."""
     checks = []
-    if unsure:
-        message = f"{' '.join(unsure)} Slices may be missing; send the series again."
+    if signs:
+        message = f"{' '.join(signs)} Slices may be missing; send the series again."
         checks.append(Check("transfer", "review", message))
     if planning_job and not planning_job.birth_date:
         message = (
@@ -132,8 +132,10 @@ def _node_checks(unsure: Sequence[str], planning_job: Job | None) -> list[Check]
     return checks
 
 
-def _marked(result: Prediction, own_checks: Sequence[Check], *, version: int) -> Prediction:
-    """Add the node's checks, and say whether an sCT came before."""
+def _with_node_checks(
+    result: Prediction, own_checks: Sequence[Check], *, version: int
+) -> Prediction:
+    """Add the node's checks, and label an sCT that supersedes an earlier one."""
     checks = [*result.checks, *own_checks]
     label = result.provenance.label
     if version > 1:

@@ -21,7 +21,7 @@ from synthct.io.dicom.files import open_dicom
 from synthct.io.dicom.identity import read_identity
 from synthct.node.capture import notice_picture, write_capture
 from synthct.node.config import NodeSettings, PlanningCts, Rule
-from synthct.node.intake import transfer_doubts
+from synthct.node.intake import transfer_problems
 from synthct.node.jobs import (
     LONGEST_PAUSE_SECONDS,
     PLANNING_CT,
@@ -46,7 +46,7 @@ _NOTICES = {"failed": "No sCT: the job failed", "held": "The sCT is held for rev
 
 @dataclass(frozen=True)
 class Worker:
-    """A node has one, as a prediction takes all the cores."""
+    """Processes the jobs. A node has only one worker, as a prediction uses all the cores."""
 
     store: Store
     settings: NodeSettings
@@ -63,21 +63,19 @@ class Worker:
                 folder.mkdir()
                 match, outcome = self._attempt(job, folder)
                 flush(*folder.rglob("*"), folder, self.store.results)
-            except (OSError, SynthctError) as error:  # Such as a full disk, which may pass.
+            except (OSError, SynthctError) as error:  # Such as a full disk, which may be temporary.
                 shutil.rmtree(folder, ignore_errors=True)
                 match, outcome = None, Outcome("queued", f"It will be tried again: {error}")
-            self._settle(job, match if isinstance(match, Rule) else None, outcome)
+            self._record_outcome(job, match if isinstance(match, Rule) else None, outcome)
         return bool(job)
 
     def _claim(self) -> Job | None:
         with self.store.transaction():
-            # Whatever is still marked was cut short. It waits, in case it was the cause.
+            # A job still marked as working was interrupted. Delay it, in case it caused the crash.
             for job in find_jobs(self.store, "state = 'working'"):
-                due = back_off(self.settings.retry_seconds, job.crashes + 1)
-                reason = "The node stopped while working on it."
-                set_state(
-                    self.store, job.id, "queued", reason=reason, crashes=job.crashes + 1, due=due
-                )
+                crashes, reason = job.crashes + 1, "The node stopped while working on it."
+                due = back_off(self.settings.retry_seconds, crashes)
+                set_state(self.store, job.id, "queued", reason=reason, crashes=crashes, due=due)
             ready = "state IN ('queued', 'waiting') AND due <= ? ORDER BY due LIMIT 1"
             for job in find_jobs(self.store, ready, time.time()):
                 set_state(self.store, job.id, "working")
@@ -104,7 +102,7 @@ class Worker:
             outcome = Outcome("failed", str(error).replace(f"{self.store.folder}{os.sep}", ""))
         except (OSError, SynthctError):
             raise
-        except Exception as error:  # A fault of ours in one job must not cost the others.
+        except Exception as error:  # A bug in one job must not stop the others.
             log_fault(error)
             outcome = Outcome("failed", f"{type(error).__name__}: {error}")
         if isinstance(match, PlanningCts):
@@ -116,7 +114,9 @@ class Worker:
     def _header(self, job: Job) -> Dataset:
         paths = self.store.series_paths(job.series)
         if not paths:
-            raise InputError(" ".join([*transfer_doubts(self.store, job.series), "Send it again."]))
+            raise InputError(
+                " ".join([*transfer_problems(self.store, job.series), "Send it again."])
+            )
         return open_dicom(paths[0], pixels=False)
 
     def _write_notice(self, job: Job, header: Dataset, outcome: Outcome, folder: Path) -> None:
@@ -133,7 +133,7 @@ class Worker:
             comment=" ".join(lines),
         )
 
-    def _settle(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
+    def _record_outcome(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
         now = time.time()
         with self.store.transaction():
             if state_of(self.store, job.id) != "working":
@@ -144,7 +144,7 @@ class Worker:
             for used in outcome.used:
                 self.store.insert("uses", job=job.id, used=used.id)
                 self.store.update("jobs", used.id, changed=now)
-            self._post(job, rule, outcome)
+            self._fill_outbox(job, rule, outcome)
             if job.state == "queued" or outcome.state != "waiting":
                 wake_waiting(self.store, job.patient_id)
             is_retry = outcome.state == "queued"
@@ -160,8 +160,8 @@ class Worker:
                 due=now + (self.settings.resume_seconds if is_retry else LONGEST_PAUSE_SECONDS),
             )
 
-    def _post(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
-        """Fill the outbox. Only these two states ever put an sCT there."""
+    def _fill_outbox(self, job: Job, rule: Rule | None, outcome: Outcome) -> None:
+        """Fill the outbox. Only the states `sending` and `held` put an sCT there."""
         now = time.time()
         dues: dict[str, float | None] = {}
         if outcome.state in _NOTICES and self.store.result_paths(job.id, "notice"):
