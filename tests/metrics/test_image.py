@@ -6,7 +6,7 @@ import pytest
 
 from synthct import Grid, InputError, Volume
 from synthct.metrics.image import image_scores
-from synthct.metrics.ssim import above_floor, ms_ssim_levels
+from synthct.metrics.ssim import ms_ssim_levels, shifted_hu
 
 
 def volumes(*arrays):
@@ -30,7 +30,7 @@ def test_scores_equal_those_of_the_official_code(shared, number):
     case = json.loads((shared / "spec" / "metric_values.json").read_text())["cases"][number]
     ct, sct, inside = official_case(**case["recipe"])
     assert inside.sum() == case["input_check"]["mask_voxels"]
-    levels = ms_ssim_levels(above_floor(ct, inside), above_floor(sct, inside), inside)
+    levels = ms_ssim_levels(shifted_hu(ct, inside), shifted_hu(sct, inside), inside)
     assert levels == pytest.approx(case["ms_ssim_levels"], abs=1e-6)
     ct, sct, mask = volumes(ct, sct, inside)
     scores = image_scores(ct, sct, mask=mask)

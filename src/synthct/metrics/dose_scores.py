@@ -11,7 +11,7 @@ ORGANS_SCORED = 3
 
 
 def dose_mae(reference: Array, evaluated: Array, *, prescription_gy: float) -> float:
-    """Return the mean difference as a fraction of the prescription, where 90% of it is reached."""
+    """Return the dose MAE as a fraction of the prescription, in voxels with 90% of it or more."""
     high = reference >= 0.9 * prescription_gy
     if not high.any():
         return float("nan")

@@ -16,7 +16,7 @@ class Dvh:
     """The dose at evenly spread points of a structure.
 
     Attributes:
-        doses_gy: Sorted, rising. It is empty where the structure misses the dose grid.
+        doses_gy: The doses in ascending order. It is empty if the structure misses the dose grid.
         point_volume_cm3: The volume that each point stands for.
     """
 
@@ -32,12 +32,12 @@ class Dvh:
         return float(self.doses_gy.mean(dtype=np.float64))
 
     def dose_gy(self, volume_percent: float) -> float:
-        """Return the least dose in the hottest share of the volume: D95 for 95."""
+        """Return the minimum dose to the hottest `volume_percent` of the volume: D95 for 95."""
         hottest = int(np.ceil(round(len(self.doses_gy) * volume_percent / 100, 6)))
         return float(self.doses_gy[-max(hottest, 1)])
 
     def volume_percent(self, dose_gy: float | Floats) -> Floats:
-        """Return the share of the volume that gets at least each dose."""
+        """Return the percentage of the volume that receives at least each dose."""
         colder = np.searchsorted(self.doses_gy, np.asarray(dose_gy, self.doses_gy.dtype))
         return np.asarray(100 * (1 - colder / len(self.doses_gy)))
 

@@ -29,7 +29,7 @@ class DoseDifference:
 
 @dataclass(frozen=True, eq=False)
 class DvhCurves:
-    """The share of a structure that gets at least each dose."""
+    """The cumulative DVHs: the percentage of a structure that receives at least each dose."""
 
     dose_gy: Floats
     reference_percent: Floats
@@ -41,10 +41,10 @@ class DvhDifference:
     """Evaluated minus reference, at the same points of a structure.
 
     Attributes:
-        volume_cm3: Of the whole structure.
-        share_not_covered: The part, from 0 to 1, that is left out as a dose grid misses it.
+        volume_cm3: The volume of the whole structure.
+        share_not_covered: The fraction of the volume that is left out, being outside a dose grid.
         statistics: `D98`, `D95`, `D50`, `D2` and `mean`.
-        reference_v95_percent: The share that gets 95% of the prescription.
+        reference_v95_percent: The percentage of the volume that receives 95% of the prescription.
     """
 
     volume_cm3: float

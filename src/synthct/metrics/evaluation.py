@@ -17,11 +17,7 @@ _SCORES = ("mae", "mean_error", "psnr", "ssim", "ms_ssim", "psnr_2023", "ssim_20
 
 @dataclass(frozen=True, eq=False)
 class ScoredImages:
-    """The real CT, the synthetic CT and the voxels scored, on one grid.
-
-    Attributes:
-        scans: The synthetic and the real CT as they were read.
-    """
+    """The real CT, sCT and scoring mask on one grid. `scans` holds the sCT and CT as read."""
 
     ct: Volume
     sct: Volume
@@ -31,15 +27,15 @@ class ScoredImages:
 
 @dataclass(frozen=True)
 class Evaluation(ImageScores):
-    """See `ImageScores` for the metrics.
+    """The result of `evaluate` for one case. `ImageScores` describes the metrics.
 
     Attributes:
-        mask: Words for where the mask came from.
+        mask: A description of where the mask came from.
         voxels_not_covered: Voxels of the mask that are not scored, as an image has no data there.
         range_hu: The fixed range of `psnr`, `ssim` and `ms_ssim`.
         geometry: Dice and HD95, if there were labels.
         provenance: How the sCT was made, if synthct made it.
-        images: None for the cases of a cohort.
+        images: The images that were scored. None for the cases of a cohort.
     """
 
     mask: str
@@ -57,8 +53,7 @@ class Evaluation(ImageScores):
         for name, tissue in self.tissues.items():
             found |= {f"{name}_mae": tissue.mae, f"{name}_mean_error": tissue.mean_error}
         if geometry := self.geometry:
-            found |= {
-                name: getattr(geometry, name) for name in ("dice", "hd95_mm", "missed_labels")
-            }
+            for name in ("dice", "hd95_mm", "missed_labels"):
+                found[name] = getattr(geometry, name)
         found["covered_percent"] = 100 * self.voxels / (self.voxels + self.voxels_not_covered)
         return found

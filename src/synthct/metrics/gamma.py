@@ -17,7 +17,7 @@ _POINTS_PER_TASK = 20_000
 
 @dataclass(frozen=True)
 class GammaCriterion:
-    """How near in dose and place two distributions must be."""
+    """The dose difference and distance-to-agreement criteria."""
 
     dose_percent: float
     distance_mm: float
@@ -28,11 +28,11 @@ class GammaCriterion:
 
 @dataclass(frozen=True)
 class GammaDetails:
-    """How pass rates were found. See `GammaAnalysis` for the settings.
+    """The settings behind the pass rates. `GammaAnalysis` explains them.
 
     Attributes:
-        points: How many reference voxels are judged.
-        points_not_covered: How many more would be, if the evaluated grid reached them.
+        points: The number of reference voxels that are analysed.
+        points_not_covered: The number that are left out because the evaluated grid misses them.
     """
 
     mode: str
@@ -43,7 +43,7 @@ class GammaDetails:
 
 
 class GammaAnalysis:
-    """Two doses in one frame, and the reference voxels that are judged.
+    """The gamma analysis of two doses in one frame of reference.
 
     The evaluated dose is interpolated on shells a tenth of the distance criterion apart. A dose of
     one plane is searched in that plane.
@@ -59,19 +59,19 @@ class GammaAnalysis:
         mode: Literal["global", "local"] = "global",
         include: Array | None = None,
     ) -> None:
-        """Choose the voxels.
+        """Select the reference voxels to analyse.
 
         Args:
-            normalisation_gy: What the threshold, and a global dose criterion, are a share of.
-            threshold_percent: Reference voxels below it are not judged.
-            mode: `local` takes the dose criterion as a share of each voxel's reference dose.
-            include: Judge only these reference voxels.
+            normalisation_gy: The 100% dose, for the threshold and for a global dose criterion.
+            threshold_percent: The low-dose threshold. Reference voxels below it are left out.
+            mode: `local` takes the dose criterion as a percentage of each voxel's reference dose.
+            include: A mask that restricts the analysis to these reference voxels.
         """
         chosen = reference.array >= max(normalisation_gy * threshold_percent / 100, 1e-30)
         if include is not None:
             chosen &= include
-        self._judged = chosen & coverage(evaluated.grid, reference.grid)
-        points = int(np.count_nonzero(self._judged))
+        self._analysed = chosen & coverage(evaluated.grid, reference.grid)
+        points = int(np.count_nonzero(self._analysed))
         beyond = int(np.count_nonzero(chosen)) - points
         self.details = GammaDetails(mode, normalisation_gy, threshold_percent, points, beyond)
         if not points:
@@ -84,8 +84,8 @@ class GammaAnalysis:
         ordered = resample(evaluated, evaluated.grid.reordered(), fill=None)
         self.evaluated = ordered.with_array(np.ascontiguousarray(ordered.array))
         self._reference = reference
-        self._where = np.flatnonzero(self._judged)
-        self._doses_gy = reference.array[self._judged].astype(np.float32)
+        self._where = np.flatnonzero(self._analysed)
+        self._doses_gy = reference.array[self._analysed].astype(np.float32)
         self._scale_gy = (
             self._doses_gy.astype(np.float64)
             if mode == "local"
@@ -93,14 +93,14 @@ class GammaAnalysis:
         )
 
     def pass_percent(self, criterion: GammaCriterion) -> float:
-        """Return the share of the judged voxels whose gamma is at most 1."""
+        """Return the percentage of the analysed voxels whose gamma is at most 1."""
         gamma = self._search(criterion, enough=1.0, limit=1.0)
         return 100 * int(np.count_nonzero(gamma <= 1)) / len(gamma)
 
     def map(self, criterion: GammaCriterion) -> Volume:
-        """Return gamma on the reference grid: at most `MAP_LIMIT`, and NaN where not judged."""
-        gamma = np.full(self._judged.shape, np.nan, np.float32)
-        gamma[self._judged] = self._search(criterion, enough=0.0, limit=MAP_LIMIT)
+        """Return gamma on the reference grid: at most `MAP_LIMIT`, and NaN where left out."""
+        gamma = np.full(self._analysed.shape, np.nan, np.float32)
+        gamma[self._analysed] = self._search(criterion, enough=0.0, limit=MAP_LIMIT)
         return self._reference.with_array(np.minimum(gamma, MAP_LIMIT))
 
     def _search(self, criterion: GammaCriterion, *, enough: float, limit: float) -> Array:
@@ -115,7 +115,7 @@ class GammaAnalysis:
             return search(
                 self.evaluated.array,
                 self._where[part],
-                self._judged.shape,
+                self._analysed.shape,
                 to_evaluated,
                 self._doses_gy[part],
                 self._scale_gy[part] * (criterion.dose_percent / 100),

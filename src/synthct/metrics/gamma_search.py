@@ -81,13 +81,13 @@ def _span(index: float, reach: float, size: int) -> tuple[int, int]:
 
 @numba.njit(inline="always")
 def _steepest(
-    dose: Array, k: float, j: float, i: float, reach: Array, most_voxels: int
+    dose: Array, k: float, j: float, i: float, reach: Array, max_voxels: int
 ) -> tuple[float, ...]:
-    """Return the largest step between neighbours along each axis, within reach of a place."""
+    """Return the largest dose step between neighbours on each axis, within `reach` of a point."""
     k0, k1 = _span(k, reach[0], dose.shape[0])
     j0, j1 = _span(j, reach[1], dose.shape[1])
     i0, i1 = _span(i, reach[2], dose.shape[2])
-    if (k1 - k0) * (j1 - j0) * (i1 - i0) > most_voxels:  # Trying every point costs less.
+    if (k1 - k0) * (j1 - j0) * (i1 - i0) > max_voxels:  # Trying every point costs less.
         return _UNBOUNDED_GY, _UNBOUNDED_GY, _UNBOUNDED_GY
     along_k = along_j = along_i = np.float32(0)
     for a in range(k0, k1 + 1):

@@ -12,7 +12,7 @@ from synthct.core.volume import Array, Volume, require_same_grid
 
 _TRUNK = (2, 3, 5, 6, *range(10, 15), *range(26, 52), 79, *range(92, 117))
 SCORED_REGIONS = {"AB": _TRUNK, "TH": _TRUNK, "HN": (15, 16, 17, *range(26, 51), 79, 90, 91)}
-_MOST_LABELS = 255
+_MAX_LABELS = 255
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class GeometryScores:
     """Means over the labels that the reference has; 0 if there is none to average.
 
     Attributes:
-        hd95_mm: Over the labels that both have, so read it with `missed_labels`.
+        hd95_mm: The mean over the labels that both images have, so read it with `missed_labels`.
         missed_labels: How many labels of the reference the sCT lacks.
     """
 
@@ -41,7 +41,7 @@ class GeometryScores:
 def region_labels(region: str) -> tuple[int, ...]:
     """Return the TotalSegmentator v2 labels that are scored in a SynthRAD2025 region."""
     if region.upper() not in SCORED_REGIONS:
-        raise InputError(f"'{region}' is no SynthRAD2025 region. Choose from: AB, TH, HN.")
+        raise InputError(f"'{region}' is not a SynthRAD2025 region. Choose from: AB, TH, HN.")
     return SCORED_REGIONS[region.upper()]
 
 
@@ -79,9 +79,9 @@ def geometry_scores(
 def _whole_numbers(array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         labels = array.astype(np.uint16)
-    if not np.array_equal(labels, array) or len(np.unique(labels[labels > 0])) > _MOST_LABELS:
+    if not np.array_equal(labels, array) or len(np.unique(labels[labels > 0])) > _MAX_LABELS:
         raise InputError(
-            f"A label image holds over {_MOST_LABELS} labels, or values other than whole numbers "
+            f"A label image holds over {_MAX_LABELS} labels, or values other than whole numbers "
             "from 0 to 65535. Pass the segmentation, not the scan, and resample labels by nearest "
             "neighbour."
         )

@@ -1,4 +1,4 @@
-"""How near a synthetic CT's values are to the real CT's, inside a mask."""
+"""The errors and similarity of a synthetic CT against the real CT, inside a mask."""
 
 import math
 from collections.abc import Mapping
@@ -30,15 +30,14 @@ class ImageScores:
     """The SynthRAD image metrics, and the error by tissue.
 
     Attributes:
-        mae: In HU, of values that are not clipped.
-        mean_error: Synthetic minus real, in HU: positive means too dense.
-        psnr: In dB, over -1024 to 3071 HU; infinite for equal images.
-        ssim: Over that range. NaN if no 7 x 7 x 7 window fits round a voxel of the mask.
-        ms_ssim: SynthRAD2025's. NaN, as there, if the mask vanishes at a coarse level.
-        psnr_2023: SynthRAD2023's, over -1024 to 3000 HU.
-        ssim_2023: Likewise.
+        mae: The mean absolute error in HU, without clipping.
+        mean_error: The mean of synthetic minus real, in HU. Positive means too dense.
+        psnr: The PSNR in dB, over -1024 to 3071 HU. It is infinite for equal images.
+        ssim: The SSIM over that range. NaN if no 7 x 7 x 7 window fits round a voxel of the mask.
+        ms_ssim: SynthRAD2025's MS-SSIM. NaN, as there, if the mask vanishes at a coarse level.
+        psnr_2023, ssim_2023: SynthRAD2023's PSNR and SSIM, over -1024 to 3000 HU.
         tissues: `gas` (real CT below -200 HU, so lung too), `soft_tissue` and `bone` (above 250).
-        voxels: How many were scored.
+        voxels: The number of voxels scored.
     """
 
     mae: float
@@ -54,7 +53,7 @@ class ImageScores:
 
 def image_scores(ct: Volume, sct: Volume, *, mask: Volume) -> ImageScores:
     """Score three volumes on one grid. MS-SSIM depends a little on the order of their voxels."""
-    from synthct.metrics.ssim import above_floor, ms_ssim_levels, ssim  # numba is slow to load.
+    from synthct.metrics.ssim import ms_ssim_levels, shifted_hu, ssim  # numba is slow to load.
 
     inside = _inside(ct, sct, mask)
     per_slice = thread_map(
@@ -66,7 +65,7 @@ def image_scores(ct: Volume, sct: Volume, *, mask: Volume) -> ImageScores:
     squared, squared_2023 = np.sum([squares for _, squares in per_slice], axis=0)
     whole = _tissue_error(everywhere)
     by_tissue = map(_tissue_error, (gas, everywhere - gas - bone, bone))
-    x, y = thread_map(lambda image: above_floor(image.array, inside), (ct, sct))
+    x, y = thread_map(lambda image: shifted_hu(image.array, inside), (ct, sct))
     return ImageScores(
         mae=whole.mae,
         mean_error=whole.mean_error,
@@ -89,16 +88,16 @@ def _inside(ct: Volume, sct: Volume, mask: Volume) -> Array:
 
 
 def _error_sums(ct: Array, sct: Array) -> tuple[list[list[float]], list[float]]:
-    """Return the count, absolute and signed error of all, gas and bone; and the squared errors."""
+    """Return the count and error sums of all voxels, gas and bone, and the squared errors."""
     error = np.subtract(sct, ct, dtype=np.float64)
     parts = (error, error[ct < GAS_BELOW_HU], error[ct > BONE_ABOVE_HU])
     sums = [[len(part), np.abs(part).sum(), part.sum()] for part in parts]
     extreme = (np.minimum(ct, sct) < MIN_HU) | (np.maximum(ct, sct) > MAX_HU_2023)
     error[extreme] = 0
-    plain = np.square(error, out=error).sum()
+    unclipped = np.square(error, out=error).sum()
     pairs = np.array([ct[extreme], sct[extreme]], np.float64)
     clipped = (np.diff(pairs.clip(MIN_HU, top), axis=0) for top in (MAX_HU, MAX_HU_2023))
-    return sums, [plain + np.square(difference).sum() for difference in clipped]
+    return sums, [unclipped + np.square(difference).sum() for difference in clipped]
 
 
 def _tissue_error(sums: Floats) -> TissueError:

@@ -18,8 +18,8 @@ _SHORTEST_AXIS = 97
 _ROWS_PER_TASK = 24
 
 
-def above_floor(hu: Array, inside: Array) -> Array:
-    """Return what the similarities compare: clipped HU, counted from -1024, and 0 outside."""
+def shifted_hu(hu: Array, inside: Array) -> Array:
+    """Return the input for SSIM: clipped HU plus 1024 inside the mask, and 0 outside."""
     result = np.empty(hu.shape, np.float32)
     for source, keep, plane in zip(hu, inside, result, strict=True):
         np.clip(source, np.float32(MIN_HU), np.float32(MAX_HU), out=plane)
@@ -29,12 +29,12 @@ def above_floor(hu: Array, inside: Array) -> Array:
 
 
 def ssim(x: Array, y: Array, inside: Array, *, max_hu: float = MAX_HU) -> float:
-    """Return the mean SSIM of two `above_floor` images, or NaN if no whole window fits."""
+    """Return the mean SSIM of two `shifted_hu` images, or NaN if no whole window fits."""
     return _mean_similarity(x, y, inside, max_hu - MIN_HU, power=None)
 
 
 def ms_ssim_levels(x: Array, y: Array, inside: Array) -> list[float]:
-    """Return the five scores whose product is the MS-SSIM of two `above_floor` images."""
+    """Return the five scores whose product is the MS-SSIM of two `shifted_hu` images."""
     missing = [max(_SHORTEST_AXIS - size, 0) for size in x.shape]
     if any(missing):
         padding = [(count // 2, count - count // 2) for count in missing]
@@ -49,9 +49,9 @@ def ms_ssim_levels(x: Array, y: Array, inside: Array) -> list[float]:
 
 
 def _halve(image: Array) -> Array:
-    """Average each even voxel with the one before it, or with 0: not ordinary pooling."""
+    """Average each even voxel with the one before it, or with 0. This is not ordinary pooling."""
     result = np.empty([(size + 1) // 2 for size in image.shape], np.float32)
-    for k in range(len(result)):  # By slice, or the steps would hold nearly another whole image.
+    for k in range(len(result)):  # Working slice by slice saves nearly a whole image of memory.
         plane = image[max(2 * k - 1, 0) : 2 * k + 1].sum(axis=0)
         for _ in range(2):
             halved = plane[::2].copy(order="K")
@@ -61,7 +61,9 @@ def _halve(image: Array) -> Array:
     return result
 
 
-def _mean_similarity(x: Array, y: Array, inside: Array, width: float, power: float | None) -> float:
+def _mean_similarity(
+    x: Array, y: Array, inside: Array, data_range: float, power: float | None
+) -> float:
     if min(x.shape) < _WINDOW:
         return math.nan
     usable = inside[_HALO:-_HALO, _HALO:-_HALO, _HALO:-_HALO]
@@ -71,7 +73,7 @@ def _mean_similarity(x: Array, y: Array, inside: Array, width: float, power: flo
             return 0.0, 0
         box = bounding_box(usable[:, rows])
         corner = (box[0].start, box[1].start + rows.start, box[2].start)
-        values = _similarities(x, y, np.ascontiguousarray(usable[:, rows][box]), corner, width)
+        values = _similarities(x, y, np.ascontiguousarray(usable[:, rows][box]), corner, data_range)
         if power is not None:
             # The official product of contrast and structure terms equals SSIM's second factor.
             with np.errstate(divide="ignore"):
@@ -102,13 +104,14 @@ def _window_mean(row: Array, i: int) -> float:
 
 @compiled(fastmath=True, error_model="numpy")
 def _similarities(
-    x: Array, y: Array, wanted: Array, corner: tuple[int, int, int], width: float
+    x: Array, y: Array, wanted: Array, corner: tuple[int, int, int], data_range: float
 ) -> Array:
     """Return the SSIM of the `wanted` windows, the first of which begins at `corner`."""
     slices, rows, columns = wanted.shape
     k0, j0, i0 = corner
     i1 = i0 + columns + 2 * _HALO
-    c1, c2, unbiased = (0.01 * width) ** 2, (0.03 * width) ** 2, _WINDOW**3 / (_WINDOW**3 - 1)
+    c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
+    unbiased = _WINDOW**3 / (_WINDOW**3 - 1)
     # Running sums of x, y, x² + y² and xy: over the window's slices, and then over its rows too.
     over_slices = np.zeros((rows + 2 * _HALO, 4, i1 - i0))
     over_rows = np.empty((4, i1 - i0))
@@ -122,7 +125,7 @@ def _similarities(
             for at, sign in ((k, 1.0), (k - _WINDOW, -1.0)):
                 if at >= 0:
                     a, b = x[k0 + at, j0 + j, i0:i1], y[k0 + at, j0 + j, i0:i1]
-                    _add_row(over_slices[j], a, b, width, sign)
+                    _add_row(over_slices[j], a, b, data_range, sign)
             if k < 2 * _HALO:
                 continue
             for at, sign in ((j, 1.0), (j - _WINDOW, -1.0)):

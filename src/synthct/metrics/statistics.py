@@ -1,4 +1,4 @@
-"""Figures for a cohort."""
+"""Summary statistics and paired comparisons over a cohort."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ class Summary:
     """One metric over the cases in which it is finite.
 
     Attributes:
-        count: How many cases those are.
+        count: The number of those cases.
         sd: The population standard deviation, as SynthRAD reports it.
     """
 
@@ -32,7 +32,7 @@ class PairedDifference:
 
     Attributes:
         interval_95: Student's confidence interval of the mean; NaN for fewer than two cases.
-        p_value: Of the two-sided Wilcoxon signed-rank test, not corrected for other metrics.
+        p_value: The two-sided Wilcoxon signed-rank p-value, not corrected for multiple tests.
     """
 
     count: int
@@ -42,7 +42,6 @@ class PairedDifference:
 
 
 def summarise(values: Iterable[float]) -> Summary:
-    """Summarise the finite values."""
     finite = np.array([value for value in values if math.isfinite(value)])
     if not len(finite):
         return Summary(0, *[math.nan] * 7)
@@ -59,6 +58,6 @@ def paired_difference(pairs: Iterable[tuple[float, float]]) -> PairedDifference:
     mean = float(differences.mean()) if count else math.nan
     if count < 2:
         return PairedDifference(count, mean, (math.nan, math.nan), math.nan)
-    reach = float(stats.t.ppf(0.975, count - 1) * differences.std(ddof=1) / math.sqrt(count))
+    half_width = float(stats.t.ppf(0.975, count - 1) * differences.std(ddof=1) / math.sqrt(count))
     p_value = float(stats.wilcoxon(differences).pvalue) if differences.any() else 1.0
-    return PairedDifference(count, mean, (mean - reach, mean + reach), p_value)
+    return PairedDifference(count, mean, (mean - half_width, mean + half_width), p_value)
