@@ -42,7 +42,7 @@ def values(layer):
 def test_every_value_keeps_its_place_however_it_was_stored_and_merged(order, flips):
     directions = AXIAL_DIRECTIONS[:, order] * np.where(flips, -1, 1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(views_module, "_VOXELS_IN_ALL", 500)
+        patch.setattr(views_module, "_MAX_TOTAL_VOXELS", 500)
         views = ct_views(sampled(slope_hu, GRID.reordered(directions)))
     assert 100 < np.prod(views.grid.shape) <= 500
     assert np.allclose(views.grid.directions, AXIAL_DIRECTIONS)

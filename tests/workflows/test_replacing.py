@@ -105,6 +105,15 @@ def test_an_sct_with_no_successor_is_set_aside(cli, tiny_model, cases, tmp_path)
         assert (tmp_path / name).read_bytes() == earlier
 
 
+def test_no_earlier_report_stays_when_every_case_fails(tiny_model, cases, tmp_path):
+    synthct.predict(cases, tmp_path / "scts", model=tiny_model)
+    for mr in cases.glob("*/mr.nii.gz"):
+        write_image(PHANTOM.ct, mr, overwrite=True)
+    synthct.predict(cases, tmp_path / "scts", model=tiny_model, overwrite=True, report=False)
+    assert not list((tmp_path / "scts").iterdir())
+    assert (tmp_path / "scts.superseded" / "report.html").exists()
+
+
 @pytest.mark.parametrize("first", ["DICOM", "mha"])
 def test_a_folder_never_holds_scts_in_two_formats(tiny_model, cases, tmp_path, first):
     options = {"model": tiny_model, "overwrite": True}
@@ -121,6 +130,15 @@ def test_a_dose_never_replaces_a_slice_of_its_ct(tmp_path):
     plan, own = saved(plan_dataset(), tmp_path), tmp_path / "CT" / "sCT_0010.dcm"
     with pytest.raises(InputError, match="the input itself"):
         synthct.dose.calculate(tmp_path / "CT", plan, own, overwrite=True)
+
+
+def test_an_edited_test_list_gets_a_note_when_its_patients_join_the_training(tiny_cases, tmp_path):
+    table = tmp_path / "prepared" / "test.csv"
+    synthct.prepare(tiny_cases, table.parent, test=1, export=True, **RIGID)
+    header, row = table.read_text(encoding="utf-8").splitlines()
+    table.write_text(f"{header},target\n{row},PTV\n", encoding="utf-8")
+    (note,) = synthct.prepare(tiny_cases, table.parent, test=0, overwrite=True, **RIGID).notes
+    assert "no test cases" in note
 
 
 def test_prepare_keeps_the_users_case_lists(tiny_cases, tmp_path, forget):

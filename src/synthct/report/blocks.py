@@ -1,4 +1,4 @@
-"""The parts of a page that are text. The page escapes all of it."""
+"""The text blocks of a page. All their text is HTML-escaped when it is rendered."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,11 +35,7 @@ class Badge:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text or badges. None is shown as a dash.
-
-    Attributes:
-        remarks: For each row, sentences to stand under it, across the table.
-    """
+    """Rows of text or badges, each with an optional remark below it. None is shown as a dash."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -61,9 +57,9 @@ class Facts:
 
 @dataclass(frozen=True)
 class Checks:
-    """Every check, worst first. One with a place moves its section's viewer there.
+    """A list of checks, worst first. A check with a position can move the viewer there.
 
-    In a long list, those that raise no doubt are folded away, except on paper.
+    In a long list, the checks that passed or did not run are collapsed, except in print.
     """
 
     checks: Sequence[Check]
@@ -90,7 +86,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading over blocks: those above, text, a `Chart` or `Views`. Empty ones are skipped."""
+    """A heading and its blocks: those above, text, `Chart` or `Views`. Empty ones are skipped."""
 
     title: str
     blocks: Sequence[object]
@@ -103,7 +99,7 @@ def not_checked(checks: Sequence[Check]) -> list[str]:
 
 
 def number(value: float | None, form: str) -> str | None:
-    """Format a figure; None where there is none."""
+    """Format a number, or return None if it is None or NaN."""
     return None if value is None or math.isnan(value) else format(value, form)
 
 
@@ -122,12 +118,12 @@ def _flattened(value: Any, key: str) -> Iterator[tuple[str, str]]:
         for name, item in value.items():
             yield from _flattened(item, f"{key}.{name}" if key else name)
     else:
-        yield key, _words(value)
+        yield key, _as_text(value)
 
 
-def _words(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, list):
-        items = (f"({_words(v)})" if isinstance(v, list) else _words(v) for v in value)
+        items = (f"({_as_text(v)})" if isinstance(v, list) else _as_text(v) for v in value)
         return ", ".join(items) or "-"
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -18,10 +18,10 @@ Values: TypeAlias = Mapping[str, float | str | None]
 
 @dataclass(frozen=True)
 class Record:
-    """Figures are rounded as the page shows them.
+    """A cohort's settings and figures, rounded as the page shows them.
 
     Attributes:
-        cases: By name; None in an anonymous report, which must not let anyone guess at one.
+        cases: The figures by case name. None in an anonymous report, so that no name leaks.
     """
 
     title: str
@@ -62,15 +62,12 @@ def changes(earlier: Record, now: Record) -> Section:
             if name in earlier.cases and name in now.cases:
                 rows += [(name, *row) for row in _differences(earlier.cases[name], now.cases[name])]
             else:
-                rows.append((name, "Listed", *_yes_no(name in earlier.cases), None))
+                listed = ("yes", "no") if name in earlier.cases else ("no", "yes")
+                rows.append((name, "Listed", *listed, None))
         same = sum(earlier.cases.get(name) == values for name, values in now.cases.items())
         remark = f"{same} of {len(now.cases)} cases are unchanged."
     table = Table(("Where", "What", "Before", "Now", "Change"), rows)
     return Section(f"Changes since {earlier.made}", [remark, table if rows else "Nothing changed."])
-
-
-def _yes_no(before: bool) -> tuple[str, str]:
-    return ("yes", "no") if before else ("no", "yes")
 
 
 def _differences(before: Values, now: Values) -> Iterator[tuple[object, ...]]:

@@ -23,7 +23,7 @@ def colour_of(number: int) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Points of a chart. Those that are not finite are left out; with no name, so is its key."""
+    """The points of one curve. Non-finite points are skipped. An unnamed curve has no legend."""
 
     name: str
     x: ArrayLike
@@ -46,12 +46,12 @@ class Chart:
     series: Sequence[Series]
     caption: str = ""
 
-    # The plot's box in the picture.
+    # The plot area, in SVG coordinates.
     left, right, top, bottom = 62, 544, 12, 272
 
     @cached_property
     def x_ticks(self) -> dict[float, float]:
-        """The place of each tick, by its value."""
+        """The SVG coordinate of each tick, by its value."""
         return self._ticks(0, self.left, self.right)
 
     @cached_property
@@ -59,7 +59,7 @@ class Chart:
         return self._ticks(1, self.bottom, self.top)
 
     def placed(self, series: Series) -> list[tuple[float, float]]:
-        """Return a series' points in the picture."""
+        """Return the points of a series in SVG coordinates."""
         x, y = (
             np.interp(values, list(ticks), list(ticks.values())).round(1).tolist()
             for values, ticks in zip(series.points.T, (self.x_ticks, self.y_ticks), strict=True)

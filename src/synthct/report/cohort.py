@@ -1,4 +1,4 @@
-"""The page of many cases: worst first, with nothing that failed left out."""
+"""The report of a cohort. It lists the worst cases first, and includes every failure."""
 
 import bisect
 import math
@@ -24,14 +24,14 @@ from synthct.report.blocks import (
     summary_table,
 )
 from synthct.report.changes import Record, Values, changes
-from synthct.report.hiding import Hider
 from synthct.report.page import Page, timestamp
+from synthct.report.redaction import Redactor
 from synthct.report.views import Views
 
 Figures: TypeAlias = Mapping[tuple[str, str], float]
 """Values by heading and format."""
 
-_VIEWERS = 3
+_MAX_VIEWERS = 3
 _SEEN_IN_TRAINING = {True: Badge("review", "yes"), False: "no", None: "unknown"}
 
 
@@ -40,15 +40,15 @@ class CaseRow:
     """One case that has a result.
 
     Attributes:
-        badness: Orders the cases of one verdict; more is worse.
-        provenance: Of its sCT, where it has one that synthct made.
-        labels: Further columns, of text that names nobody.
-        details: Further figures, which are summarised but stand under the case's picture.
+        severity: Sorts cases that have the same verdict. Higher is worse.
+        provenance: The provenance of the case's sCT, if synthct made it.
+        labels: Extra text columns. They must not identify a patient.
+        details: Extra metrics, which are summarised, and shown under the case's picture.
     """
 
     name: str
     figures: Figures = field(default_factory=dict)
-    badness: float = 0.0
+    severity: float = 0.0
     checks: Sequence[Check] = ()
     notes: Sequence[str] = ()
     provenance: Provenance | None = None
@@ -65,14 +65,14 @@ class CaseRow:
 
     @property
     def rank(self) -> tuple[int, float, str]:
-        """Sorts the worst first. A case that could not be measured is among the worst."""
-        badness = math.inf if math.isnan(self.badness) else self.badness
-        return ("fail", "review", "pass", None).index(self.verdict), -badness, self.name
+        """A sort key that puts the worst first. A NaN metric counts as the worst."""
+        severity = math.inf if math.isnan(self.severity) else self.severity
+        return ("fail", "review", "pass", None).index(self.verdict), -severity, self.name
 
 
 @dataclass
 class Gallery:
-    """What a batch keeps of each case: its row and a picture, and voxels for the worst few only."""
+    """The row and picture of each case. To bound memory, only the worst few keep their voxels."""
 
     rows: list[CaseRow] = field(default_factory=list)
     pictures: dict[str, Picture] = field(default_factory=dict)
@@ -80,24 +80,24 @@ class Gallery:
     private: list[str] = field(default_factory=list)
 
     def add(self, row: CaseRow, own: Page) -> None:
-        """Take a case's row, and the views on the page that it would have alone."""
+        """Add a case, given its row and its own report page."""
         from synthct.report.pictures import still  # Pillow is slow to load.
 
         self.pictures[row.name] = still(own.views[0])
         self.private += [row.name, *own.identifying]
         bisect.insort(self.rows, row, key=lambda case: case.rank)
         candidates = {**self.viewers, row.name: own.views[0]}
-        self.viewers = {case.name: candidates[case.name] for case in self.rows[:_VIEWERS]}
+        self.viewers = {case.name: candidates[case.name] for case in self.rows[:_MAX_VIEWERS]}
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """What a command says of its cases, besides their rows.
+    """The parts of a cohort's report other than the rows of its cases.
 
     Attributes:
-        failures: Why each case that has no result has none.
-        findings: Stand under the table of cases.
-        has_scts: Whether it matters that a model was trained on a case.
+        failures: The reason for each case that has no result, by case name.
+        findings: Sections to show under the table of cases.
+        has_scts: Whether to report which cases the model was trained on.
     """
 
     title: str
@@ -117,16 +117,20 @@ def cohort_page(
     listed = [*cohort.failures, *(row.name for row in rows)]
     names = {name: f"Case {n}" if anonymous else name for n, name in enumerate(listed, 1)}
     counts = _counts(cohort, rows)
-    settings = {**cohort.settings.values, **_makers(rows), "Report by synthct": __version__}
+    settings = {
+        **cohort.settings.values,
+        **_provenance_settings(rows),
+        "Report by synthct": __version__,
+    }
     private = [*gallery.private, *cohort.failures, *((earlier and earlier.cases) or ())]
     if anonymous:  # The record holds the settings too, and an alias or an arc may name a patient.
-        hidden = Hider(private)
-        settings = {hidden(name): hidden(value) for name, value in settings.items()}
+        redact = Redactor(private)
+        settings = {redact(name): redact(value) for name, value in settings.items()}
     statistics = summary_table(_summaries(rows))
     record = _record(cohort, rows, counts, settings, anonymous=anonymous)
     sections = [
         Section("Summary", [Facts.of(counts), statistics if statistics.rows else None]),
-        Section("Cases, worst first", [_cases(cohort, rows, names, anonymous=anonymous)]),
+        Section("Cases, worst first", [_case_table(cohort, rows, names, anonymous=anonymous)]),
         *cohort.findings,
         *([changes(earlier, record)] if earlier and earlier.title == cohort.title else []),
         Section("Settings", [Facts(settings)]),
@@ -149,14 +153,13 @@ def verdicts_banner(rows: Sequence[CaseRow], *, failures: int) -> Banner:
 
 
 def _warnings(cohort: Cohort, rows: Sequence[CaseRow]) -> list[str]:
-    total = len(rows) + len(cohort.failures)
-    warnings = {
-        "have no result: a file is missing, or was refused": len(cohort.failures),
-        "were seen by the model in training, and flatter it": sum(
-            bool(row.trained_on) for row in rows
-        ),
-    }
-    return [f"{count} of {total} cases {words}." for words, count in warnings.items() if count]
+    of_all = f"of {len(rows) + len(cohort.failures)} cases"
+    warnings = []
+    if failed := len(cohort.failures):
+        warnings.append(f"{failed} {of_all} have no result: a file is missing, or was refused.")
+    if seen := sum(bool(row.trained_on) for row in rows):
+        warnings.append(f"{seen} {of_all} were seen by the model in training, and flatter it.")
+    return warnings
 
 
 def _counts(cohort: Cohort, rows: Sequence[CaseRow]) -> dict[str, int]:
@@ -174,7 +177,7 @@ def _counts(cohort: Cohort, rows: Sequence[CaseRow]) -> dict[str, int]:
     return counts
 
 
-def _makers(rows: Sequence[CaseRow]) -> dict[str, str]:
+def _provenance_settings(rows: Sequence[CaseRow]) -> dict[str, str]:
     """Return each method, model and setting that made any of the sCTs."""
     found: dict[str, set[str]] = {}
     for row in rows:
@@ -190,7 +193,7 @@ def _summaries(rows: Sequence[CaseRow]) -> dict[tuple[str, str], Summary]:
     return {key: summarise(figures.get(key, math.nan) for figures in cases) for key in keys}
 
 
-def _cases(
+def _case_table(
     cohort: Cohort, rows: Sequence[CaseRow], names: Mapping[str, str], *, anonymous: bool
 ) -> Table:
     lines: list[dict[str, object]] = [

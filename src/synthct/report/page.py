@@ -1,4 +1,4 @@
-"""What a report says. `synthct.report.render` turns it into HTML."""
+"""The content of a report. `synthct.report.render` turns it into HTML."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,8 +19,8 @@ class Page:
     """A report.
 
     Attributes:
-        subject: Whose it is, and which files it is about. An anonymous page leaves it out, and
-            hides its values and `private` wherever else they occur.
+        subject: The patient and the files that the report is about. An anonymous page omits
+            these, and redacts their values and those of `private` from all other text.
         record: Figures for a later run to compare with; see `synthct.report.changes`.
     """
 
@@ -33,11 +33,11 @@ class Page:
 
     @property
     def identifying(self) -> list[str]:
-        """What to hide. A file named by a plain word, such as `cases`, would blank that word."""
+        """The texts to redact. Paths that are plain words, such as `cases`, are not included."""
         shown = {name: str(value) for name, value in self.subject.items() if value}
-        telling = (v for k, v in shown.items() if k in _PATIENT.values() or _PATH_LIKE.search(v))
+        specific = (v for k, v in shown.items() if k in _PATIENT.values() or _PATH_LIKE.search(v))
         name_parts = re.findall(r"[^\W\d_]+", shown.get(_PATIENT["patient_name"], ""))
-        return [*telling, *name_parts, *self.private]
+        return [*specific, *name_parts, *self.private]
 
     @property
     def views(self) -> list[Views]:
@@ -50,7 +50,7 @@ def timestamp() -> str:
 
 
 def patient_facts(*identities: Identity | None) -> dict[str, object]:
-    """Return the start of a page's subject. Where the files disagree, each value is shown."""
+    """Return the patient's name, ID and birth date. If the files disagree, show each value."""
     facts: dict[str, object] = {}
     for name, heading in _PATIENT.items():
         values = (getattr(identity, name) for identity in identities if identity)

@@ -1,4 +1,4 @@
-"""Still pictures of three planes, for paper, cohorts and DICOM."""
+"""Draw still pictures of three planes, for printing, cohort reports and DICOM summaries."""
 
 import base64
 import functools
@@ -13,10 +13,10 @@ from synthct.core.volume import Array
 from synthct.report.blocks import Banner, Picture
 from synthct.report.views import PLANES, Layer, Plane, Views
 
-_MARGIN, _LINE = 22, 22
+_MARGIN_PX, _LINE_PX = 22, 22
 _OPACITY = 0.65
-_BAR = (160, 10)
-_MOST_REASON_LINES = 12
+_BAR_PX = (160, 10)
+_MAX_REASON_LINES = 12
 _BANNER_COLOURS = {"pass": "#17703a", "review": "#9a5b00", "fail": "#b3261e"}
 _font = functools.cache(ImageFont.load_default)
 
@@ -38,17 +38,18 @@ def summary(views: Views, banner: Banner) -> Array:
         for reason in banner.reasons
         for line in textwrap.wrap(reason, 115, initial_indent="- ", subsequent_indent="  ")
     ]
-    if len(lines) > _MOST_REASON_LINES:
-        lines[_MOST_REASON_LINES - 1 :] = ["There is more in the report."]
-    top = 56 + _LINE * len(lines)
-    picture = Image.new("RGB", (sheet.width, top + sheet.height + 2 * _LINE))
+    if len(lines) > _MAX_REASON_LINES:
+        lines[_MAX_REASON_LINES - 1 :] = ["There is more in the report."]
+    top = 56 + _LINE_PX * len(lines)
+    picture = Image.new("RGB", (sheet.width, top + sheet.height + 2 * _LINE_PX))
     picture.paste(sheet, (0, top))
     draw = ImageDraw.Draw(picture)
     draw.rectangle((0, 0, sheet.width, top - 1), _BANNER_COLOURS[banner.status])
-    _write(draw, (_MARGIN, 26), banner.headline, size=26)
+    _write(draw, (_MARGIN_PX, 26), banner.headline, size=26)
     for number, line in enumerate(lines):
-        _write(draw, (_MARGIN, 58 + _LINE * number), line)
-    _write(draw, (_MARGIN, picture.height - _LINE), "Synthetic CT by synthct. Research use only.")
+        _write(draw, (_MARGIN_PX, 58 + _LINE_PX * number), line)
+    footer = "Synthetic CT by synthct. Research use only."
+    _write(draw, (_MARGIN_PX, picture.height - _LINE_PX), footer)
     return np.asarray(picture)
 
 
@@ -56,7 +57,7 @@ def poster(views: Views) -> Image.Image:
     """Draw the axial plane of every layer side by side, for a slide or a README."""
     strips = [_strip(views, *pair, width=400, height=400, planes=1) for pair in _layer_pairs(views)]
     row = _tiled(strips, columns=len(strips))
-    sheet = row.crop((0, 0, row.width, row.height + _LINE))
+    sheet = row.crop((0, 0, row.width, row.height + _LINE_PX))
     _write(ImageDraw.Draw(sheet), (6, row.height + 6), views.caption, colour="#9aa4b2")
     return sheet
 
@@ -66,9 +67,9 @@ def _plane_rgb(views: Views, plane: Plane, image: Layer, overlay: Layer | None) 
     rgb = image.scale.palette()[plane.cut(image.volume.array, views.focus), :3]
     if overlay is None:
         return rgb
-    wash = overlay.scale.palette()[plane.cut(overlay.volume.array, views.focus)]
-    share = wash[..., 3:] * (_OPACITY / 255)
-    return np.asarray(rgb * (1 - share) + wash[..., :3] * share, np.uint8)
+    rgba = overlay.scale.palette()[plane.cut(overlay.volume.array, views.focus)]
+    alpha = rgba[..., 3:] * (_OPACITY / 255)
+    return np.asarray(rgb * (1 - alpha) + rgba[..., :3] * alpha, np.uint8)
 
 
 def _layer_pairs(views: Views) -> list[tuple[Layer, Layer | None]]:
@@ -82,23 +83,19 @@ def _strip(
 ) -> Image.Image:
     sizes = views.plane_sizes(width=width * 3 // planes, height=height)[:planes]
     tallest = max(down for _, down in sizes)
-    strip = Image.new(
-        "RGB",
-        (
-            max(width, sizes[0][0]) + 3 * planes * _MARGIN,
-            tallest + 2 * _MARGIN + _LINE * (1 if planes > 1 else 2),
-        ),
-    )
+    strip_width = max(width, sizes[0][0]) + 3 * planes * _MARGIN_PX
+    text_lines = 1 if planes > 1 else 2
+    strip = Image.new("RGB", (strip_width, tallest + 2 * _MARGIN_PX + _LINE_PX * text_lines))
     draw = ImageDraw.Draw(strip)
     window = None if overlay else image.scale.window
     title = (overlay or image).name + (f" ({window[0]:g} to {window[1]:g} HU)" if window else "")
-    _write(draw, (6, _LINE // 2 + 2), title)
+    _write(draw, (6, _LINE_PX // 2 + 2), title)
     if overlay:
         _colour_bar(strip, overlay, top=8 if planes > 1 else strip.height - 14)
     gap = (strip.width - sum(across for across, _ in sizes)) // planes
     left = gap // 2
     for plane, (across, down) in zip(PLANES, sizes, strict=False):
-        top = _LINE + _MARGIN + (tallest - down) // 2
+        top = _LINE_PX + _MARGIN_PX + (tallest - down) // 2
         tile = Image.fromarray(_plane_rgb(views, plane, image, overlay))
         strip.paste(tile.resize((across, down), Image.Resampling.BILINEAR), (left, top))
         for outline in views.outlines if overlay else ():
@@ -106,7 +103,7 @@ def _strip(
             strip.paste(outline.colour, (left, top), _edge(inside))
         draw.rectangle((left - 1, top - 1, left + across, top + down), outline="#39424f")
         _cross(draw, np.add((left, top), plane.place(views.grid, views.focus) * (across, down)))
-        x, y, out = left + across // 2, top + down // 2, _MARGIN // 2
+        x, y, out = left + across // 2, top + down // 2, _MARGIN_PX // 2
         places = {
             "left": (left - out, y),
             "right": (left + across + out, y),
@@ -131,12 +128,12 @@ def _edge(mask: Image.Image) -> Image.Image:
 
 
 def _colour_bar(strip: Image.Image, overlay: Layer, *, top: int) -> None:
-    scale, left = overlay.scale, strip.width - _BAR[0] - 150
-    bar = Image.fromarray(scale.palette()[None]).resize(_BAR, Image.Resampling.NEAREST)
+    scale, left = overlay.scale, strip.width - _BAR_PX[0] - 150
+    bar = Image.fromarray(scale.palette()[None]).resize(_BAR_PX, Image.Resampling.NEAREST)
     strip.paste(bar, (left, top), bar)
     draw, (low, high) = ImageDraw.Draw(strip), scale.limits
     _write(draw, (left - 6, top + 5), f"{low:.3g}", size=14, anchor="rm")
-    _write(draw, (left + _BAR[0] + 6, top + 5), f"{high:.3g} {scale.unit}", size=14)
+    _write(draw, (left + _BAR_PX[0] + 6, top + 5), f"{high:.3g} {scale.unit}", size=14)
 
 
 def _tiled(tiles: Sequence[Image.Image], *, columns: int) -> Image.Image:

@@ -10,9 +10,9 @@ import jinja2
 
 from synthct.core.version import __version__
 from synthct.report.blocks import Notes
-from synthct.report.hiding import Hider
 from synthct.report.page import Page, timestamp
 from synthct.report.pictures import still
+from synthct.report.redaction import Redactor
 from synthct.report.scales import WINDOWS_HU
 from synthct.report.viewer import viewer_data
 from synthct.report.views import PLANES
@@ -23,14 +23,14 @@ _NUMBER = re.compile(r"[-+]?[\d,]+(\.\d+)?(%| Gy)?|")
 
 
 def render(page: Page, *, anonymous: bool) -> str:
-    """Return the HTML. Its policy lets it load nothing, and run no script but the viewer's."""
+    """Return the HTML. Its content security policy allows no request, and only one script."""
     script = _asset("viewer.js")
     most_bytes = _VIEWER_BYTES / max(len(page.views), 1)
     return _template().render(
         page=page,
         sections=[s for s in page.sections if any(map(_has_content, s.blocks))],
         anonymous=anonymous,
-        text=Hider(page.identifying) if anonymous else str,
+        text=Redactor(page.identifying) if anonymous else str,
         viewer_data=functools.partial(viewer_data, most_bytes=most_bytes),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

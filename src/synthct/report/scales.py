@@ -1,4 +1,4 @@
-"""How values become one byte each, and bytes become colours."""
+"""Quantise values to one byte each, and map those bytes to colours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,11 +23,11 @@ _GREYS = ("#000000ff", "#ffffffff")
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """A piecewise linear code. Values beyond its ends get the code of the end.
+    """A piecewise linear map from values to one-byte codes. Values beyond its ends are clipped.
 
     Attributes:
-        values, codes: The corners of the line.
-        colours: As `#rrggbbaa`, spread evenly over `window`, or else over all the values.
+        values, codes: The breakpoints of the map.
+        colours: `#rrggbbaa` colours, spread evenly over `window`, or else over all the values.
     """
 
     values: Sequence[float]
@@ -42,7 +42,7 @@ class Scale:
         return self.window or (self.values[0], self.values[-1])
 
     def encode(self, values: Array) -> Array:
-        """Return the codes of float voxels, which are overwritten. A table is the fastest way."""
+        """Return the codes of float voxels, by look-up table. `values` is overwritten."""
         low, high = self.values[0], self.values[-1]
         values -= low
         values *= _TABLE_STEPS / (high - low)
@@ -78,24 +78,24 @@ def grey_scale_of(image: Volume) -> Scale:
     return Scale((low, high if high > low else low + 1), (0, 127))
 
 
-def difference_scale(reach: float, unit: str) -> Scale:
+def difference_scale(limit: float, unit: str) -> Scale:
     """Return a scale that is blue below zero, clear at zero and red above."""
     colours = ("#1f5bffff", "#58b4ffdd", "#b0b0b000", "#ffa040dd", "#f01818ff")
-    return Scale((-reach, reach), (0, _OVERLAY_STEPS), unit, colours)
+    return Scale((-limit, limit), (0, _OVERLAY_STEPS), unit, colours)
 
 
-def share_scale(colour: str) -> Scale:
-    """Return a wash of one `#rrggbb` colour for the share of each voxel that a mask fills."""
+def mask_scale(colour: str) -> Scale:
+    """Return a scale of one `#rrggbb` colour, opaque where a mask fills 100% of a voxel."""
     return Scale((0, 100), (0, _OVERLAY_STEPS), "%", (f"{colour}00", f"{colour}ff"))
 
 
-def dose_scale(most_gy: float) -> Scale:
+def dose_scale(max_gy: float) -> Scale:
     """Return a colour wash that fades out in the lowest doses."""
     colours = ("#2030c000", "#2060ffe0", "#00c8e0ff", "#30d040ff", "#f0e820ff", "#ff8c10ff")
-    return Scale((0, most_gy), (0, 2 * _OVERLAY_STEPS), "Gy", (*colours, "#f01010ff"))
+    return Scale((0, max_gy), (0, 2 * _OVERLAY_STEPS), "Gy", (*colours, "#f01010ff"))
 
 
-# The code of 1 is the last green one.
+# Gamma is green up to and including 1, and red above.
 GAMMA = Scale(
     (0, 2),
     (0, _OVERLAY_STEPS),

@@ -10,7 +10,7 @@ SEEN_IN_TRAINING = "The model saw this scan in training, so it says little about
 
 
 def source_layers(scan: Scan) -> list[Layer]:
-    """Return each channel of an MR or CBCT."""
+    """Return a layer for each channel of an MR or CBCT."""
     modality = scan.acquisition.modality
     kind = modality if modality in ("MR", "CBCT") else "Source"
     return [
@@ -20,7 +20,6 @@ def source_layers(scan: Scan) -> list[Layer]:
 
 
 def provenance_section(provenance: Provenance | None) -> Section:
-    """Say how an sCT was made, if synthct made it."""
     return Section("How the sCT was made", [provenance and Facts.of(provenance)])
 
 
@@ -30,7 +29,7 @@ def provenance_labels(provenance: Provenance | None) -> dict[str, str]:
 
 
 def provenance_warnings(provenance: Provenance | None) -> list[str]:
-    """Return what a reader of an sCT's scores must know of it."""
+    """Return warnings if the sCT did not pass, or if the model was trained on its scan."""
     warnings = []
     if provenance and provenance.verdict != "pass":
         warnings.append(f"The sCT was made with the verdict {provenance.verdict}.")

@@ -11,17 +11,19 @@ from isal import isal_zlib
 from synthct.core.grid import Box
 from synthct.core.parallel import thread_map
 from synthct.core.volume import Array
-from synthct.report.views import PLANES, Layer, Views, steps_within
+from synthct.report.views import PLANES, Layer, Views, downsampling_steps
 
 
 def viewer_data(views: Views, *, most_bytes: float) -> dict[str, Any]:
-    """Return the voxels and their geometry, with voxels left out evenly if they would not fit."""
+    """Return the voxels and their geometry, subsampled if needed to fit in `most_bytes`."""
     layers = [*views.images, *views.overlays]
     for halvings in itertools.count():
-        steps = steps_within(views.grid, math.prod(views.grid.shape) / 2**halvings).tolist()
+        steps = downsampling_steps(views.grid, math.prod(views.grid.shape) / 2**halvings).tolist()
         kept = tuple(slice(None, None, step) for step in steps)
         arrays = [layer.volume.array[kept] for layer in layers]
-        arrays += [_thinned(outline.bits, kept, views.grid.shape[2]) for outline in views.outlines]
+        arrays += [
+            _subsampled_bits(outline.bits, kept, views.grid.shape[2]) for outline in views.outlines
+        ]
         packed = thread_map(_packed, arrays)
         if sum(map(len, packed)) <= most_bytes:
             break
@@ -41,12 +43,12 @@ def viewer_data(views: Views, *, most_bytes: float) -> dict[str, Any]:
     }
 
 
-def _thinned(bits: Array, kept: Box, columns: int) -> Array:
+def _subsampled_bits(bits: Array, kept: Box, columns: int) -> Array:
     return np.packbits(np.unpackbits(bits, axis=-1, count=columns)[kept], axis=-1)
 
 
 def _packed(codes: Array) -> str:
-    """Deflate the steps from byte to byte. It loses nothing, and browsers undo it natively."""
+    """Delta-encode and deflate the bytes. This is lossless, and browsers inflate natively."""
     steps = np.diff(codes.ravel(), prepend=np.uint8(0))
     return base64.b64encode(isal_zlib.compress(steps.tobytes(), 1)).decode()
 

@@ -1,4 +1,4 @@
-"""Volumes made small enough for a page, on one grid whose axes lie nearest the patient's."""
+"""Downsample volumes for a report, onto one grid whose axes are nearest the patient's."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from synthct.report.scales import Scale
 from synthct.sampling.rasterise import rasterise
 from synthct.sampling.resample import resample
 
-_VOXELS_IN_ALL = 12_000_000
+_MAX_TOTAL_VOXELS = 12_000_000
 _SURVEY_STEP = 4
-_LIT_SHARE = 0.08
+_BRIGHT_FRACTION = 0.08
 _SLICES_PER_TASK = 4
 # A second letter marks an edge that is turned more than 15 degrees from the patient's axis.
 _OBLIQUE = np.sin(np.radians(15))
@@ -27,7 +27,7 @@ _OBLIQUE = np.sin(np.radians(15))
 
 @dataclass(frozen=True)
 class Plane:
-    """The array axes that run through, down and across a picture, as radiologists hang it."""
+    """The array axes that run through, down and across a picture, in radiological convention."""
 
     name: str
     through: int
@@ -36,7 +36,7 @@ class Plane:
     rows_reversed: bool
 
     def cut(self, array: Array, index: Sequence[int]) -> Array:
-        """Return the picture through a voxel, top row first."""
+        """Return the slice through the voxel `index`, top row first."""
         rows: Array = array.take(index[self.through], axis=self.through)
         return rows[::-1] if self.rows_reversed else rows
 
@@ -46,7 +46,7 @@ class Plane:
         return np.array([across, 1 - down if self.rows_reversed else down])
 
     def letters(self, grid: Grid) -> dict[str, str]:
-        """Return the side of the patient that lies at each edge."""
+        """Return the orientation letters, such as L or A, for each edge of the picture."""
         right = grid.directions[:, self.across]
         down = grid.directions[:, self.down] * (-1 if self.rows_reversed else 1)
         edges = {"left": -right, "right": right, "top": -down, "bottom": down}
@@ -62,10 +62,10 @@ PLANES = (
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """An image or an overlay. In `Views`, its voxels are the scale's codes.
+    """An image or an overlay. In `Views`, its voxels are the one-byte codes of its scale.
 
     Attributes:
-        under: For an overlay, the index of the image that a still picture lays it on.
+        under: For an overlay, the index of the image that it is drawn over in a still picture.
     """
 
     name: str
@@ -85,12 +85,12 @@ class Outline:
 
 @dataclass(frozen=True, eq=False)
 class Views:
-    """What a viewer or a picture shows.
+    """The images, overlays and contours that a viewer or a picture shows.
 
     Attributes:
-        focus: The voxel that the three planes first go through.
-        caption: Stands under every picture of these layers.
-        washed: Whether a viewer opens with the first overlay on.
+        focus: The index of the voxel at which the three planes initially cross.
+        caption: The text under every picture of these layers.
+        overlay_on: Whether a viewer opens with the first overlay on.
     """
 
     grid: Grid
@@ -99,7 +99,7 @@ class Views:
     outlines: Sequence[Outline]
     focus: tuple[int, ...]
     caption: str = ""
-    washed: bool = True
+    overlay_on: bool = True
 
     @classmethod
     def of(
@@ -111,9 +111,9 @@ class Views:
         structures: Sequence[Structure] = (),
         focus_mm: Sequence[float] | None = None,
         caption: str = "",
-        washed: bool = True,
+        overlay_on: bool = True,
     ) -> Views:
-        """Crop to what any image shows, and average voxels as needed. All share one frame.
+        """Crop to the body and downsample as needed. All layers share a frame of reference.
 
         The grid is `like` with its axes swapped and flipped, so that an oblique scan
         is shown in its own slices.
@@ -121,7 +121,7 @@ class Views:
         whole = like.reordered()
         box, middle_mm = _occupied(images, whole)
         cropped = whole.crop(box)
-        steps = steps_within(cropped, _VOXELS_IN_ALL / (len(images) + len(overlays)))
+        steps = downsampling_steps(cropped, _MAX_TOTAL_VOXELS / (len(images) + len(overlays)))
         grid = _coarser(cropped, steps)
 
         def coded(layers: Sequence[Layer]) -> list[Layer]:
@@ -136,7 +136,7 @@ class Views:
         ]
         nearest = grid.indices(middle_mm if focus_mm is None else focus_mm).round()
         focus = tuple(nearest.clip(0, np.subtract(grid.shape, 1)).astype(int).tolist())
-        return cls(grid, coded(images), coded(overlays), outlines, focus, caption, washed)
+        return cls(grid, coded(images), coded(overlays), outlines, focus, caption, overlay_on)
 
     def outline_in(self, plane: Plane, outline: Outline) -> Array:
         """Return where a structure is in the picture through the focus."""
@@ -157,32 +157,32 @@ def _letters(direction: Floats) -> str:
 
 
 def _occupied(images: Sequence[Layer], whole: Grid) -> tuple[Box, Floats]:
-    """Return the box round all that is brighter than air, and a point well inside the body."""
+    """Return the bounding box of all that is brighter than air, and a point inside the body."""
     survey = whole.crop((slice(None), *[slice(None, None, _SURVEY_STEP)] * 2))
-    lit = np.zeros(survey.shape, bool)
+    bright = np.zeros(survey.shape, bool)
     for image in images:
         own = image.volume.grid.reordered()
         volume = resample(image.volume, own, fill=None, interpolation="nearest")
         volume = volume.crop((slice(None), *[slice(None, None, _SURVEY_STEP)] * 2))
         low, high = image.scale.values[0], image.scale.values[-1]
-        lit |= resample(volume, survey, fill=low).array > low + _LIT_SHARE * (high - low)
-    if not lit.any():
+        bright |= resample(volume, survey, fill=low).array > low + _BRIGHT_FRACTION * (high - low)
+    if not bright.any():
         return (slice(None),) * 3, whole.centre_mm
-    slices, *in_plane = bounding_box(lit, margin=(1, 3, 3))
+    slices, *in_plane = bounding_box(bright, margin=(1, 3, 3))
     box = (slices, *(slice(s.start * _SURVEY_STEP, s.stop * _SURVEY_STEP) for s in in_plane))
     middle = []
     for others in ((1, 2), (0, 2), (0, 1)):
-        profile = lit.sum(axis=others)
+        profile = bright.sum(axis=others)
         mean = round(float(np.average(np.arange(len(profile)), weights=profile)))
-        # The centre of two legs lies in neither.
+        # The centroid of two legs lies between them, so use the peak instead.
         middle.append(mean if profile[mean] > 0.6 * profile.max() else int(profile.argmax()))
     return box, survey.points_mm(middle)
 
 
-def steps_within(grid: Grid, most_voxels: float) -> Array:
+def downsampling_steps(grid: Grid, max_voxels: float) -> Array:
     """Return how many voxels to merge along each axis, the finest axes first."""
     steps = np.ones(3, int)
-    while np.prod(grid.shape // steps) > most_voxels:
+    while np.prod(grid.shape // steps) > max_voxels:
         spacing_mm = np.where(steps < grid.shape, grid.spacing_mm * steps, np.inf)
         steps += spacing_mm < 1.1 * spacing_mm.min()
     return steps
@@ -195,16 +195,15 @@ def _coarser(grid: Grid, steps: Array) -> Grid:
 
 
 def _codes(layer: Layer, fine: Grid, steps: Array, grid: Grid) -> Array:
-    """Average whole voxels where the layer has those of `fine`, which is fast; else resample."""
+    """Return the layer's codes on `grid`, by fast block averaging if it is aligned with `fine`."""
     own = layer.volume.grid.reordered()
     shift = np.linalg.inv(own.affine) @ fine.affine
-    nothing = 0 if layer.scale.palette()[:, 3].min() == 0 else layer.scale.values[0]
-    if np.allclose(shift[:3, :3], np.eye(3), atol=1e-6) and np.allclose(
-        shift, shift.round(), atol=1e-3
-    ):
-        values = resample(layer.volume, fine, fill=nothing, interpolation="nearest").array
+    fill = 0 if layer.scale.palette()[:, 3].min() == 0 else layer.scale.values[0]
+    has_same_axes = np.allclose(shift[:3, :3], np.eye(3), atol=1e-6)
+    if has_same_axes and np.allclose(shift, shift.round(), atol=1e-3):
+        values = resample(layer.volume, fine, fill=fill, interpolation="nearest").array
     else:
-        values = resample(layer.volume, grid, fill=nothing, average=True).array
+        values = resample(layer.volume, grid, fill=fill, average=True).array
         steps = np.ones(3, int)
 
     def work(part: slice) -> Array:

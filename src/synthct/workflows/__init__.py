@@ -1,1 +1,1 @@
-"""One module per command."""
+"""One module or package per command."""

@@ -1,9 +1,8 @@
-"""The one batch runner: a bad case is reported and the others finish."""
+"""Run a job on each case of a cohort. A failed case is reported and the others continue."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -44,7 +43,7 @@ def run_batch(
             raise
         except SynthctError as error:
             return Failure(case.name, str(error), error.exit_status)
-        except Exception as error:  # A fault of ours in one case must not cost the others.
+        except Exception as error:  # A bug that affects one case must not stop the others.
             return Failure(case.name, f"{type(error).__name__}: {error}", 1)
 
     results: dict[str, Result] = {}
@@ -67,7 +66,6 @@ def run_batch(
 
 
 def failure_reasons(failures: Sequence[Failure]) -> dict[str, str]:
-    """Return why each failed case failed, by its name."""
     return {failure.case: failure.reason for failure in failures}
 
 
@@ -76,13 +74,3 @@ def require_some_result(results: Sized, failures: Sequence[Failure], *, cohort: 
     if not results:
         first = failures[0]
         raise InputError(f"Every case of {cohort} failed. The first, {first.case}: {first.reason}")
-
-
-@contextmanager
-def naming_failures(failures: Sequence[Failure]) -> Iterator[None]:
-    """Add the failed cases to a refusal of those that are left, as they may be its cause."""
-    try:
-        yield
-    except InputError as error:
-        lines = [f"{failure.case} is not usable: {failure.reason}" for failure in failures]
-        raise InputError("\n".join([str(error), *lines])) from error

@@ -16,11 +16,7 @@ from synthct.workflows.outputs import Outputs, Place
 
 @dataclass(frozen=True)
 class Conversion:
-    """What `convert` wrote.
-
-    Attributes:
-        notes: What reading the image repaired or left out.
-    """
+    """The result of `convert`. `notes` lists anything repaired or left out while reading."""
 
     output: Path
     geometry: Geometry
@@ -36,7 +32,7 @@ def convert(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Conversion:
-    """Write an image in the format that `output`'s suffix names, with every voxel in its place.
+    """Write an image in the format that the suffix of `output` names, keeping its geometry.
 
     No patient identity is written. A synthetic CT stays marked as one.
 
@@ -45,6 +41,10 @@ def convert(
         output: A `.nii`, `.nii.gz`, `.mha` or `.nrrd` file.
         series: Which DICOM series or channel to take, as `inspect` lists them.
         overwrite: Whether `output` may be replaced.
+
+    Example:
+        >>> synthct.convert("CT", "converted.nii.gz").output.name
+        'converted.nii.gz'
     """
     output, outputs = Path(output), Outputs(overwrite=overwrite, inputs=[image])
     require_written_format(output)

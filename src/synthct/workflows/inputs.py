@@ -1,4 +1,4 @@
-"""Read what several commands are given: a CT, RT objects, and folders of cases and results."""
+"""Read the inputs that several commands share: CTs, RT objects, and folders of cases."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from synthct.core.case import Case
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks
+from synthct.core.provenance import REGISTERED
 from synthct.core.scan import Modality, Scan
 from synthct.core.structures import StructureSet
 from synthct.imaging.ct_scale import require_hounsfield
@@ -26,8 +27,8 @@ def read_ct(source: ImageSource, *, name: str = "The CT", may_be_poor: bool = Fa
     """Read an image that must be in HU.
 
     Args:
-        name: What messages call an image in memory.
-        may_be_poor: Accept a CBCT, or an sCT with wrong values, as one that is to be scored.
+        name: The name of an in-memory image in error messages.
+        may_be_poor: Accept a CBCT, or an sCT with wrong values, because it is about to be scored.
     """
     scan = read_scan(source, modality="CT")
     scan = replace(scan, name=name) if scan.name == Scan.name else scan
@@ -38,6 +39,12 @@ def read_ct(source: ImageSource, *, name: str = "The CT", may_be_poor: bool = Fa
         )
     require_hounsfield(scan, may_be_poor=may_be_poor)
     return scan
+
+
+def is_sct(scan: Scan) -> bool:
+    """Say whether a scan is synthetic. A real CT that `prepare` registered does not count."""
+    is_registered = scan.provenance is not None and scan.provenance.method == REGISTERED
+    return scan.acquisition.is_synthetic and not is_registered
 
 
 def optional_registration(source: RegistrationSource | None) -> FrameLinks | None:
@@ -59,7 +66,7 @@ def optional_structures(source: StructureSource | None) -> StructureSet | None:
 def patient_folder(
     source: ImageSource, modality: Modality | None, *, needs: Literal["source", "ct"]
 ) -> Case:
-    """Return what a patient's folder holds; for anything else, a case with no files."""
+    """Return the case in a patient's folder, or an empty case if `source` is anything else."""
     is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
     case = case_in_folder(Path(source), modality=modality) if is_folder else Case("")  # type: ignore[arg-type]
     if getattr(case, needs) and case.problem:
@@ -75,7 +82,7 @@ def outputs_in(folder: ImageSource, role: str) -> CaseOutputs:
 
 
 def require_not_swapped(*, cases: object, scts: object) -> None:
-    """Refuse a cohort in the place of its sCTs, when their folder is in the place of the cohort."""
+    """Refuse a cohort and its folder of sCTs if they were given in the wrong order."""
     if not (isinstance(cases, str | os.PathLike) and isinstance(scts, str | os.PathLike)):
         return
     if Path(cases).is_dir() and is_cohort(Path(scts)) and not is_cohort(Path(cases)):

@@ -27,14 +27,14 @@ from synthct.workflows.outputs import Outputs, Place
 
 @dataclass(frozen=True)
 class ImageEntry:
-    """One volume.
+    """One image that `inspect` found.
 
     Attributes:
-        path: Its file, or the folder that holds its files.
-        series: The value of `series` that picks it, if it is DICOM.
-        channel: Its name among the channels of a scan, such as `water`.
-        geometry: None if a problem keeps it from being read.
-        notes: What reading it repairs or leaves out.
+        path: The image file, or the folder that holds the DICOM files.
+        series: The value of the `series` option that selects this image, if it is DICOM.
+        channel: The image's name among the channels of a scan, such as `water`.
+        geometry: The size and position of the image, or None if it cannot be read.
+        notes: Anything that is repaired or left out when the image is read.
     """
 
     path: Path
@@ -55,11 +55,7 @@ class ImageEntry:
 
 @dataclass(frozen=True)
 class Inventory:
-    """What `inspect` found.
-
-    Attributes:
-        cases: The rows of the case list, if one was asked for.
-    """
+    """The result of `inspect`. `cases` holds the rows of the case list, if one was asked for."""
 
     images: list[ImageEntry]
     structures: list[RtHeader]
@@ -86,9 +82,12 @@ def inspect(
     Args:
         path: A folder or a file.
         cases: A CSV to write, with a row for each DICOM MR or CBCT and what goes with it. Rows
-            that a person must settle have a `problem`, and are not used until it is cleared.
+            that need a person's decision have a `problem`, and are not used until it is cleared.
         overwrite: Whether that CSV may replace an earlier one.
-        progress: Told how far the reading is.
+
+    Example:
+        >>> [image.modality for image in synthct.inspect("MR").images]
+        ['MR']
     """
     path, outputs = Path(path), Outputs(overwrite=overwrite, inputs=[path])
     if table := Path(cases) if cases else None:
@@ -101,7 +100,7 @@ def inspect(
     if not (found.stacks or found.image_files or found.rt_files):
         raise InputError(found.why_no_image(path))
     images = list(map(_stack_entry, found.stacks, selectors(found.stacks)))
-    images += [_file_entry(file, whole=len(paths) == 1) for file in found.image_files]
+    images += [_file_entry(file, read_voxels=len(paths) == 1) for file in found.image_files]
     objects = [read_rt_header(file, kind) for file, kind in found.rt_files.items()]
     rows = None
     if table:
@@ -113,11 +112,10 @@ def inspect(
             for file, content in file_lists.items():
                 outputs.write_text(file, content)
     objects = _with_frames_checked(objects, found.stacks)
-    by_kind = [
+    structures, plans, doses, registrations = [
         [item for item in objects if item.kind.endswith(kind)]
         for kind in ("structures", "plan", "dose", "registration")
     ]
-    structures, plans, doses, registrations = by_kind
     return Inventory(
         images, structures, plans, doses, registrations, found.damaged, found.skipped, rows
     )
@@ -146,10 +144,10 @@ def _stack_entry(stack: Stack, selector: str) -> ImageEntry:
     return replace(entry, geometry=Geometry.of(placement.grid), notes=notes)
 
 
-def _file_entry(path: Path, *, whole: bool) -> ImageEntry:
+def _file_entry(path: Path, *, read_voxels: bool) -> ImageEntry:
     try:
         header, grid, notes = read_image_header(path)
-        if whole:
+        if read_voxels:
             read_scan(path)
     except InputError as error:
         return ImageEntry(path, problem=str(error))
@@ -163,7 +161,7 @@ def _file_entry(path: Path, *, whole: bool) -> ImageEntry:
 
 
 def _with_frames_checked(objects: list[RtHeader], stacks: Sequence[Stack]) -> list[RtHeader]:
-    """Mark objects that fit none of their patient's images."""
+    """Mark RT objects whose patient has images here, but none in their frame of reference."""
     frames = {stack.frame_uid for stack in stacks}
     patients = {text(stack.header, "PatientID") for stack in stacks}
     return [

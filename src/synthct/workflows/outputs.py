@@ -1,4 +1,4 @@
-"""All that one run writes. Nothing appears under its final name until all of it is whole."""
+"""Write the outputs of one run. None appears under its final name until all are complete."""
 
 from __future__ import annotations
 
@@ -31,26 +31,26 @@ class Place:
     """A file or folder that a run will write, and what it may replace there.
 
     Attributes:
-        holds: For a folder, glob patterns for the files in such a result. None for a file.
-        recognise: Says whether synthct wrote a file that it has no record of. By default the
-            name decides, since a table or a converted image bears no mark.
-        renewed: An earlier result is replaced even without `--overwrite`.
-        recorded: False for a file that proves its own origin, and so needs no record.
+        holds: For a folder, glob patterns for the files that it may contain. None for a file.
+        recognise: A function that says whether synthct wrote a file of which there is no record.
+            By default the name decides, since a table or a converted image is not marked.
+        always_replace: Whether an earlier result is replaced even without `--overwrite`.
+        recorded: False if the file's content proves its origin, so that it needs no record.
     """
 
     path: Path
     holds: Sequence[str] | None = None
     recognise: Callable[[Path], bool] | None = None
-    renewed: bool = False
+    always_replace: bool = False
     recorded: bool = True
 
     def is_proven(self) -> bool:
-        """Say whether more than its name shows that synthct wrote the file here."""
+        """Say whether a record or the content, not just the name, shows that synthct wrote this."""
         has_proof = self.recognise or ownership.read_record(_resolved(self.path))
         return bool(has_proof) and not self.obstacle()
 
     def obstacle(self) -> InputError | None:
-        """Return why the files here must not be replaced, unless synthct can prove them its own."""
+        """Return the error that forbids replacing the files here, or None if synthct wrote them."""
         record = ownership.read_record(_resolved(self.path)) if self.recorded else None
         for name, file in ownership.files_of(self.path):
             paths.require_unprotected(file)  # Windows marks a folder as read-only on its files.
@@ -70,14 +70,14 @@ class Place:
 
 
 class Outputs:
-    """Claim each place before the long work, and write to it inside a `with` block.
+    """Claim each place before the slow work, and write to it inside a `with` block.
 
-    When the block ends, all that was staged is put in place together. If it fails, nothing is.
+    When the block ends, all staged files are moved into place together. If it raises, none is.
 
     Attributes:
-        report: Where the run's report goes; None if it has none.
-        superseded: The folder for earlier files that are set aside; None if there are none.
-        gallery: What a cohort's report keeps of each case.
+        report: The path of the run's report, or None if it has none.
+        superseded: The folder for earlier files that are set aside, or None if there are none.
+        gallery: The rows and pictures of the cases, for a cohort's report.
     """
 
     def __init__(self, *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
@@ -110,23 +110,23 @@ class Outputs:
         """Refuse a place that is an input or holds one."""
         resolved = path.resolve()
         if given := next((own for own in self._inputs if own.is_relative_to(resolved)), None):
-            raise _replaces_input(path, given)
+            raise _replaces_input_error(path, given)
 
     def claim(self, *places: Place) -> None:
-        """Refuse places that cannot be written. What lies in a claimed folder needs no claim."""
+        """Reserve places, or refuse them. Paths inside a claimed folder need no claim."""
         for place in places:
             self.require_no_input_in(place.path)
             resolved = _resolved(place.path)
             in_input = resolved.is_file() and not set(resolved.parents).isdisjoint(self._inputs)
             if in_input and not place.is_proven():  # It may be a slice of a series.
-                raise _replaces_input(place.path, resolved)
+                raise _replaces_input_error(place.path, resolved)
             for other in self._places:
                 if resolved.is_relative_to(other) or other.is_relative_to(resolved):
                     raise InputError(
                         f"{place.path} and {self._places[other].path} are two outputs that "
                         "overlap. Give each its own place."
                     )
-            self._require_free(place)
+            self._require_replaceable(place)
             self._places[resolved] = place
 
     def claim_report(
@@ -146,12 +146,8 @@ class Outputs:
         is_usual = bool(path and usual and path.resolve() == usual.resolve())
         if path and path.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"The report {path} is an HTML file. End its name with .html.")
-        if (
-            path
-            and output
-            and not is_usual
-            and path.resolve().is_relative_to(Path(output).resolve())
-        ):
+        is_in_output = path and output and path.resolve().is_relative_to(Path(output).resolve())
+        if is_in_output and not is_usual:
             raise InputError(
                 f"The report {path} would lie in {output}, which holds the result alone. "
                 f"Put it elsewhere, or leave out --report to get {usual}."
@@ -159,10 +155,10 @@ class Outputs:
         if path and path.is_file():
             self._earlier_report = read_record(path)
         if path and not (is_usual and self._owner(path)):
-            self.claim(Place(path, None, is_report, renewed=is_usual, recorded=False))
+            self.claim(Place(path, None, is_report, always_replace=is_usual, recorded=False))
         # An earlier result's report must not stay beside a new result.
         if usual and not self._owner(usual) and is_report(usual):
-            self.claim(Place(usual, None, is_report, renewed=True, recorded=False))
+            self.claim(Place(usual, None, is_report, always_replace=True, recorded=False))
             self.remove(usual)
 
     @contextlib.contextmanager
@@ -184,10 +180,9 @@ class Outputs:
         self._removed.append(_resolved(path))
 
     def set_aside(self, unwritten: Iterable[Path], *, beside: Path) -> Path | None:
-        """Move earlier files where they cannot pass for the new ones that this run failed to make.
+        """Move away earlier files that this run failed to replace, so that they do not look new.
 
-        Returns:
-            The folder that they will be in, or None if there were none.
+        Return the folder that they will be moved to, or None if there are none.
         """
         earlier = []
         for path in unwritten:
@@ -249,15 +244,16 @@ class Outputs:
             self._stages[owner] = self._locks.enter_context(Stage(owner).claimed())
         return self._stages[owner]
 
-    def _require_free(self, place: Place) -> None:
+    def _require_replaceable(self, place: Place) -> None:
         path = place.path
         paths.require_writable(path, is_folder=place.holds is not None)
         is_taken = next(ownership.files_of(path), None) is not None
-        if path.is_file() and not (self.overwrite or place.renewed):
+        may_replace = self.overwrite or place.always_replace
+        if path.is_file() and not may_replace:
             raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
         if is_taken and (obstacle := place.obstacle()):
             raise obstacle
-        if is_taken and not (self.overwrite or place.renewed):
+        if is_taken and not may_replace:
             raise InputError(f"{path} holds a result. Choose another folder, or pass --overwrite.")
         if path.is_dir() and (path.samefile(Path.cwd()) or os.path.ismount(path)):
             raise InputError(
@@ -271,7 +267,7 @@ class Outputs:
         for path in self._set_aside:
             self._stage(self._owner(path) or path)
         for owner in self._stages:  # Somebody may have saved a file there in the meantime.
-            self._require_free(self._places[owner])
+            self._require_replaceable(self._places[owner])
         for stage in written:
             if self._places[stage.path].recorded:
                 ownership.write_record(stage.path, staged=stage.new)
@@ -284,12 +280,12 @@ class Outputs:
         logger.info("Wrote %d outputs, and set aside %d.", len(written), len(self._set_aside))
 
 
-def _replaces_input(path: Path, given: Path) -> InputError:
+def _replaces_input_error(path: Path, given: Path) -> InputError:
     return InputError(
         f"Writing {path} could replace the input itself, {given}. Choose another name."
     )
 
 
 def _resolved(path: Path) -> Path:
-    """A link to a folder is followed, and a link to a file is replaced."""
+    """Resolve a path, but not a link to a file: that link is replaced, not followed."""
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name

@@ -1,4 +1,4 @@
-"""Write an sCT and what goes with it, as image files or as DICOM."""
+"""Write an sCT, its structures and its registration, as image files or as DICOM."""
 
 import os
 from collections import Counter
@@ -24,7 +24,7 @@ from synthct.sampling.resample import Warp
 SERIES_FILES = ("sCT_[0-9][0-9][0-9][0-9].dcm", "sCT_structures.dcm")
 MASK_FILES = ("*.nii.gz",)
 REGISTRATION_FILES = ("deformation.mha", "rigid.dcm")
-_IN_ONE_FILE = {".mhd": ".mha", ".nhdr": ".nrrd"}
+_SINGLE_FILE_SUFFIXES = {".mhd": ".mha", ".nhdr": ".nrrd"}
 
 
 def suffix_like(source: object) -> str:
@@ -33,7 +33,7 @@ def suffix_like(source: object) -> str:
     is_path = isinstance(first, str | os.PathLike) and os.access(first, os.F_OK)
     files = input_files(Path(first)) if is_path else []  # type: ignore[arg-type]
     suffix = next(filter(None, map(image_suffix, files)), ".mha")
-    return _IN_ONE_FILE.get(suffix, suffix)
+    return _SINGLE_FILE_SUFFIXES.get(suffix, suffix)
 
 
 def sct_path(stem: Path, scan: Scan, *, like: object) -> Path:
@@ -42,7 +42,7 @@ def sct_path(stem: Path, scan: Scan, *, like: object) -> Path:
 
 
 def masks_folder(sct: Path) -> Path:
-    """Return where structures go beside an image file."""
+    """Return the folder for the structure masks of an sCT that is an image file."""
     return sct.with_name(f"{sct.name[: len(sct.name) - len(image_suffix(sct))]}_structures")
 
 
@@ -64,10 +64,10 @@ def write_sct(
     equipment: Equipment | None = None,
     structures: StructureSet | None = None,
 ) -> None:
-    """Write whole CT numbers as an image file, or else as a series with any structures."""
+    """Write the sCT, rounded to whole HU, as an image file or a DICOM series with structures."""
     if image_suffix(path):
-        whole = np.rint(ct.array, out=np.empty(ct.grid.shape, np.int16), casting="unsafe")
-        write_image_file(ct.with_array(whole), path, provenance=provenance)
+        rounded = np.rint(ct.array, out=np.empty(ct.grid.shape, np.int16), casting="unsafe")
+        write_image_file(ct.with_array(rounded), path, provenance=provenance)
         return
     from synthct.io.dicom.ct_series import write_ct_series
     from synthct.io.rt.structure_writer import write_structures
@@ -83,9 +83,9 @@ def write_masks(structures: StructureSet, grid: Grid, folder: Path) -> None:
 
 
 def write_registration_files(warp: Warp, folder: Path, *, scan: Scan, ct: Scan) -> None:
-    """Write the whole mapping as an ITK displacement field, and its rigid part as a REG.
+    """Write the full transform as an ITK displacement field, and its rigid part as a DICOM REG.
 
-    A REG is written only where it can be: between two frames of reference of DICOM series.
+    The REG is written only if both images are DICOM series, in different frames of reference.
     """
     grid = warp.displacement_grid or scan.grid
     points = grid.points_mm(np.moveaxis(np.indices(grid.shape), 0, -1))

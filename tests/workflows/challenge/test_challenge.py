@@ -126,6 +126,15 @@ def test_a_zip_that_lacks_a_case_says_so_in_its_name(cli, models, validation, tm
         assert archive.namelist() == ["sct_1HNE102.mha"]
 
 
+def test_an_earlier_zip_is_set_aside_when_the_new_one_lacks_a_case(models, validation, tmp_path):
+    entry = synthct.challenge.zip(validation, tmp_path / "entry.zip", model=models).output
+    earlier = entry.read_bytes()
+    (validation / "Task1/AB/1ABB101/mr.mha").write_text("Not found")
+    result = synthct.challenge.zip(validation, entry, model=models, overwrite=True)
+    assert not entry.exists()
+    assert (result.superseded / entry.name).read_bytes() == earlier
+
+
 @pytest.mark.parametrize(
     ("extra", "cause"),
     [("Task2/AB/2ABA001", "each task has its own entry"), ("Task1/brain/1BA001", "region 'brain'")],

@@ -1,5 +1,5 @@
 "use strict";
-// Indices are (slice, row, column). Which way each plane hangs comes with the data, as its letters do.
+// Indices are (slice, row, column). The orientation of each plane comes with the data.
 
 async function unpack(layer) {
   const text = atob(layer.voxels);
@@ -14,7 +14,7 @@ async function unpack(layer) {
 const transform = (matrix, [a, b, c]) =>
   matrix.slice(0, 3).map((row) => row[0] * a + row[1] * b + row[2] * c + row[3]);
 
-// The ends of a scale stand for everything beyond them.
+// Values beyond the ends of a scale were clipped.
 function valueText({ values }, code) {
   if (code === values.length - 1) return `\u2265 ${values[code]}`;
   return code === 0 && values[0] !== 0 ? `\u2264 ${values[0]}` : values[code];
@@ -61,14 +61,14 @@ class Viewer {
     this.draw();
   }
 
-  // Turns a picture's row into an index, and back.
-  hang(plane, row) {
+  // Converts a picture's row to an array index. It is its own inverse.
+  orientRow(plane, row) {
     return plane.rows_reversed ? this.shape[plane.down] - 1 - row : row;
   }
 
   indexAt(plane, row, column) {
     const index = [...this.focus];
-    index[plane.down] = this.hang(plane, row);
+    index[plane.down] = this.orientRow(plane, row);
     index[plane.across] = column;
     return index;
   }
@@ -103,13 +103,13 @@ class Viewer {
     const [under, over] = [first, second].map((choice) => this.images[choice.selectedIndex]);
     const [underGreys, overGreys] = [this.greys(under), this.greys(over)];
     const [mix, strength] = [blend.valueAsNumber, opacity.valueAsNumber / 255];
-    const wash = this.overlays[overlay.selectedIndex];
+    const overlayLayer = this.overlays[overlay.selectedIndex];
     const picture = new ImageData(this.shape[plane.across], this.shape[plane.down]);
     for (let row = 0, out = 0; row < picture.height; row++) {
       for (let column = 0; column < picture.width; column++) {
         const at = this.offset(this.indexAt(plane, row, column));
         const grey = underGreys[under.voxels[at]] * (1 - mix) + overGreys[over.voxels[at]] * mix;
-        const colour = wash ? wash.palette[wash.voxels[at]] : [0, 0, 0, 0];
+        const colour = overlayLayer ? overlayLayer.palette[overlayLayer.voxels[at]] : [0, 0, 0, 0];
         const share = colour[3] * strength;
         for (let c = 0; c < 3; c++) picture.data[out++] = grey * (1 - share) + colour[c] * share;
         picture.data[out++] = 255;
@@ -143,7 +143,7 @@ class Viewer {
 
   cross(context, plane, [wide, tall]) {
     const x = Math.floor((this.focus[plane.across] + 0.5) * wide);
-    const y = Math.floor((this.hang(plane, this.focus[plane.down]) + 0.5) * tall);
+    const y = Math.floor((this.orientRow(plane, this.focus[plane.down]) + 0.5) * tall);
     context.fillStyle = "#38e0ff";
     for (const start of [-18, 7]) {
       context.fillRect(x + start, y, 12, 1);

@@ -1,6 +1,4 @@
-"""What the challenge's two kinds of entry share: every case is written, whatever its verdict."""
-
-from __future__ import annotations
+"""The code that `challenge zip` and `challenge container` share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +22,7 @@ class Entry:
         output: The zip, or the container's `results.json`.
         cases: The verdict on each sCT that was written.
         failures: The cases that gave no sCT.
-        superseded: Where their earlier sCTs were moved, if they had any.
+        superseded: The folder that the failed cases' earlier sCTs were moved to, if any.
     """
 
     output: Path
@@ -34,7 +32,7 @@ class Entry:
 
 
 def require_models(ensemble: Ensemble, cases: Sequence[Case]) -> None:
-    """Refuse, before long work, a task or region that no model is for."""
+    """Refuse, before predicting, a modality or region for which there is no model."""
     for case in cases:
         try:
             if case.source:

@@ -47,9 +47,13 @@ def container(
     """Write each input's sCT under the input's file name, whatever its verdict.
 
     Args:
-        inputs: Holds `images/mri` or `images/cbct`, `images/body` and `region.json`.
-        output: Gets `images/synthetic-ct` and, last, `results.json`.
+        inputs: The folder with `images/mri` or `images/cbct`, `images/body` and `region.json`.
+        output: The folder to which `images/synthetic-ct` and, last, `results.json` are written.
         model, settings, mirror, device, precision: As for `predict`.
+
+    Example:
+        >>> synthct.challenge.container("input", "output", model="model").output.name
+        'results.json'
     """
     inputs, results_file = Path(inputs), Path(output) / "results.json"
     ensemble = Ensemble.load(

@@ -37,12 +37,16 @@ def zip(
 ) -> Entry:
     """Write a zip that holds `sct_<case>.mha` for every case, whatever its verdict.
 
-    If a case gives no sCT, the others go to `NAME.incomplete.zip`, as entries are rationed.
+    If a case gives no sCT, the others go to `NAME.incomplete.zip`, as submissions are limited.
 
     Args:
-        cases: One task's validation tree, as downloaded.
-        output: The zip.
+        cases: The validation folder of one task, as downloaded.
+        output: The zip file to write.
         model, settings, mirror, device, precision: As for `predict`.
+
+    Example:
+        >>> list(synthct.challenge.zip("validation", "entry.zip", model="model").cases)
+        ['1ABA900']
     """
     output = Path(output)
     if output.suffix.lower() != ".zip":
@@ -50,7 +54,7 @@ def zip(
     outputs, incomplete = Outputs(overwrite=overwrite), output.with_suffix(".incomplete.zip")
     outputs.claim(
         Place(output, None, _is_entry, recorded=False),
-        Place(incomplete, None, _is_entry, renewed=True, recorded=False),
+        Place(incomplete, None, _is_entry, always_replace=True, recorded=False),
     )
     listed = find_cases(Path(cases))
     if len({case.modality for case in listed if case.source}) > 1:
@@ -67,7 +71,7 @@ def zip(
         with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as archive:
 
             def add(case: Case) -> Prediction:
-                with outputs.staged(output):  # So that a full disk ends the whole batch.
+                with outputs.staged(output):  # A full disk must stop the whole batch.
                     result = predict_to_file(ensemble, case, partial.with_suffix(".mha"))
                     archive.write(partial.with_suffix(".mha"), f"sct_{case.name}.mha")
                 return result
@@ -78,11 +82,12 @@ def zip(
         if failures:
             with outputs.staged(incomplete) as other:
                 partial.replace(other)
-    return Entry(incomplete if failures else output, results, failures)
+            outputs.set_aside([output], beside=output)  # An earlier zip would pass for the new one.
+    return Entry(incomplete if failures else output, results, failures, outputs.superseded)
 
 
 def _is_entry(path: Path) -> bool:
-    """A zip needs no record, as it lists its content."""
+    """Recognise a challenge entry by the names of the files in the zip."""
     if not is_zipfile(path):
         return False
     with ZipFile(path) as archive:

@@ -11,6 +11,7 @@ from synthct.dosimetry.calculation import DoseSettings
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.io.images import read_scan
 from synthct.metrics.evaluation import Evaluation
+from synthct.report.files import REPORT_NAME
 from synthct.storage.paths import PathLike
 from synthct.workflows.demo.phantom_cases import SMALL_NETWORK, write_phantom_cases
 from synthct.workflows.demo.report import write_poster, write_whole_report
@@ -24,19 +25,14 @@ from synthct.workflows.predict.results import Prediction
 from synthct.workflows.train.command import train
 
 _TRAINING_PATIENTS = 6
-_FILES = (
-    "demo-phantoms/*",
-    "demo-model/*",
-    "demo-model.training/*",
-    "demo-sct/*",
-    "demo.png",
-    "report.html",
-)
+_PHANTOMS, _MODEL, _SCT, _PICTURE = "demo-phantoms", "demo-model", "demo-sct", "demo.png"
+_FOLDERS = (_PHANTOMS, _MODEL, f"{_MODEL}.training", _SCT)
+_FILES = (*(f"{name}/*" for name in _FOLDERS), _PICTURE, REPORT_NAME)
 
 
 @dataclass(frozen=True)
 class Demo:
-    """What the demonstration made of a phantom that the model had not seen."""
+    """The results of the demonstration, for a phantom that the model was not trained on."""
 
     prediction: Prediction
     evaluation: Evaluation
@@ -58,17 +54,19 @@ def demo(
 
     Args:
         output: The folder for the phantoms, the model, the sCT, a picture and a report.
-        steps: Of training. A limit in time would give a busy machine a poor model.
+        steps: The number of training steps. A time limit would give a busy machine a poor model.
+
+    Example:
+        >>> synthct.demo("demo", steps=20).report.name
+        'report.html'
     """
     final, outputs = Path(output), Outputs(overwrite=overwrite)
     outputs.claim(Place(final, _FILES))
     with outputs, outputs.staged(final) as folder:
-        write_phantom_cases(
-            folder / "demo-phantoms", map(pelvis_phantom, range(_TRAINING_PATIENTS))
-        )
+        write_phantom_cases(folder / _PHANTOMS, map(pelvis_phantom, range(_TRAINING_PATIENTS)))
         train(
-            folder / "demo-phantoms",
-            folder / "demo-model",
+            folder / _PHANTOMS,
+            folder / _MODEL,
             steps=steps,
             changes=SMALL_NETWORK,
             description="A demonstration, trained on generated phantoms. Not for real scans.",
@@ -77,19 +75,15 @@ def demo(
         )
         phantom = pelvis_phantom(_TRAINING_PATIENTS)
         patient = Patient(id="DEMO", name="Phantom^Pelvis", position="HFS")
+        sct = folder / _SCT
         prediction = predict(
-            phantom.t1,
-            folder / "demo-sct",
-            model=folder / "demo-model",
-            patient=patient,
-            force=True,
-            report=False,
+            phantom.t1, sct, model=folder / _MODEL, patient=patient, force=True, report=False
         )
         assert isinstance(prediction, Prediction)
-        evaluation = evaluate_case(folder / "demo-sct", phantom.ct, mask=phantom.body)
+        evaluation = evaluate_case(sct, phantom.ct, mask=phantom.body)
         dose = check(
             phantom.ct,
-            folder / "demo-sct",
+            sct,
             structures=phantom.structures,
             arc="PTV",
             machine="mr-linac-0.35t",
@@ -97,7 +91,7 @@ def demo(
             progress=progress,
         )
         assert isinstance(dose, DoseCheck)
-        for write, name in ((write_poster, "demo.png"), (write_whole_report, "report.html")):
+        for write, name in ((write_poster, _PICTURE), (write_whole_report, REPORT_NAME)):
             write(
                 folder / name,
                 scan=read_scan(phantom.t1, modality="MR"),
@@ -105,12 +99,5 @@ def demo(
                 evaluation=evaluation,
                 dose_check=dose,
             )
-    prediction = replace(prediction, output=final / "demo-sct")
-    return Demo(
-        prediction,
-        evaluation,
-        dose,
-        final / "demo-model",
-        final / "demo.png",
-        final / "report.html",
-    )
+    prediction = replace(prediction, output=final / _SCT)
+    return Demo(prediction, evaluation, dose, final / _MODEL, final / _PICTURE, final / REPORT_NAME)

@@ -18,14 +18,14 @@ SMALL_NETWORK = {
     "training.batch_size": 16,
     "training.validations": 4,
 }
-_MISPLACEMENT_MM = 6.0
+_MAX_SHIFT_MM = 6.0
 
 
 def write_phantom_cases(folder: Path, phantoms: Iterable[Phantom]) -> None:
-    """Write a folder per patient, with a T1 MR and a CT that is a little out of place."""
+    """Write a folder per patient, with a T1 MR and a CT that is shifted by a few millimetres."""
     for number, phantom in enumerate(phantoms, 1):
         shift = np.eye(4)
-        shift[:3, 3] = np.random.default_rng(number).uniform(-1, 1, 3) * _MISPLACEMENT_MM
+        shift[:3, 3] = np.random.default_rng(number).uniform(-1, 1, 3) * _MAX_SHIFT_MM
         ct = Volume(phantom.ct.array, phantom.ct.grid.moved(shift, frame_uid=None))
         for name, image in (("mr", phantom.t1), ("ct", ct)):
             write_image(image, folder / f"phantom{number}" / f"{name}.nii.gz")

@@ -1,7 +1,5 @@
 """One report and one picture of a prediction, its evaluation and its dose check together."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +11,7 @@ from synthct.report.files import write_page
 from synthct.report.page import Page
 from synthct.report.pictures import poster
 from synthct.report.scales import HOUNSFIELD, dose_scale
-from synthct.report.scans import (
-    source_layers,
-)
+from synthct.report.scans import source_layers
 from synthct.report.views import Layer, Views
 from synthct.workflows.dose import report as dose
 from synthct.workflows.dose.results import DoseCheck
@@ -25,12 +21,7 @@ from synthct.workflows.predict.results import Prediction
 
 
 def write_whole_report(
-    path: Path,
-    *,
-    scan: Scan,
-    prediction: Prediction,
-    evaluation: Evaluation,
-    dose_check: DoseCheck,
+    path: Path, *, scan: Scan, prediction: Prediction, evaluation: Evaluation, dose_check: DoseCheck
 ) -> None:
     """Write the three reports as one. Each result must still hold its images."""
     pages = [
@@ -53,17 +44,11 @@ def write_whole_report(
     ]
     title = "Synthetic CT, from scan to dose"
     subject = {name: value for name, value in pages[0].subject.items() if name != "sCT"}
-    page = Page(title, Banner.of(verdict, findings), subject, sections)
-    write_page(path, page)
+    write_page(path, Page(title, Banner.of(verdict, findings), subject, sections))
 
 
 def write_poster(
-    path: Path,
-    *,
-    scan: Scan,
-    prediction: Prediction,
-    evaluation: Evaluation,
-    dose_check: DoseCheck,
+    path: Path, *, scan: Scan, prediction: Prediction, evaluation: Evaluation, dose_check: DoseCheck
 ) -> None:
     """Draw the source, the sCT, the CT, the error and the dose, which must share a frame."""
     assert prediction.sct is not None
@@ -76,10 +61,10 @@ def write_poster(
         Layer("CT", evaluation.images.ct, HOUNSFIELD),
     ]
     error = replace(error_layer(evaluation.images), name=f"Error (MAE {evaluation.mae:.0f} HU)")
-    wash = dose_scale(float(on_sct.array.max()))
+    dose_colours = dose_scale(float(on_sct.array.max()))
     views = Views.of(
         images,
-        [error, Layer("Dose on the synthetic CT", on_sct, wash, under=1)],
+        [error, Layer("Dose on the synthetic CT", on_sct, dose_colours, under=1)],
         like=scan.grid,
         structures=[s for s in dose.drawn_structures(dose_check) if s.name in dose_check.targets],
         focus_mm=dose.hot_centre_mm(on_ct),

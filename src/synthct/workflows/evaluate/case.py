@@ -11,7 +11,6 @@ from synthct.core.frames import FrameLinks, place_in_frame
 from synthct.core.grid import Grid
 from synthct.core.hounsfield import AIR_HU, MAX_HU, MIN_HU
 from synthct.core.parallel import thread_map
-from synthct.core.provenance import REGISTERED
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import overall, reasons
 from synthct.core.volume import Array, Volume
@@ -22,7 +21,7 @@ from synthct.metrics.geometry import GeometryScores, geometry_scores, region_lab
 from synthct.metrics.image import image_scores
 from synthct.sampling.rasterise import coverage
 from synthct.sampling.resample import resample
-from synthct.workflows.inputs import read_ct
+from synthct.workflows.inputs import is_sct, read_ct
 
 
 def evaluate_case(
@@ -47,7 +46,7 @@ def evaluate_case(
         lambda named: read_ct(named[1], name=named[0], may_be_poor=True),
         (("The sCT", _sct_in(sct)), ("The CT", ct)),
     )
-    if _is_sct(real) and not _is_sct(synthetic):
+    if is_sct(real) and not is_sct(synthetic):
         raise InputError(
             f"{real.name} is a synthetic CT. Give the sCT first and the real CT second."
         )
@@ -56,8 +55,8 @@ def evaluate_case(
     grid = real.grid
     placed = place_in_frame(synthetic.grid, grid, names=(synthetic.name, real.name), links=links)
     wanted, origin = _mask(mask, real, synthetic.grid, placed)
-    on_grid, measured, remarks = _on_grid_of(real, synthetic, placed)
-    notes = [*synthetic.notes, *real.notes, *remarks]
+    on_grid, measured, resampling_notes = _on_grid_of(real, synthetic, placed)
+    notes = [*synthetic.notes, *real.notes, *resampling_notes]
     inside = wanted.array & measured
     total, scored = int(np.count_nonzero(wanted.array)), int(np.count_nonzero(inside))
     if total and not scored:
@@ -80,11 +79,6 @@ def evaluate_case(
     )
 
 
-def _is_sct(scan: Scan) -> bool:
-    registered = scan.provenance is not None and scan.provenance.method == REGISTERED
-    return scan.acquisition.is_synthetic and not registered
-
-
 def _sct_in(source: ImageSource) -> ImageSource:
     """Take the sCT from a patient's folder, never the real CT beside it."""
     if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):
@@ -101,15 +95,15 @@ def _on_grid_of(ct: Scan, sct: Scan, placed: Grid) -> tuple[Volume, Array, list[
     measured = coverage(placed, grid)
     for scan, where in ((sct, placed), (ct, grid)):
         if scan.field_of_view:
-            measured &= _carried(scan.field_of_view, where, grid).array
+            measured &= _resample_nearest(scan.field_of_view, where, grid).array
     own_order = placed.reordered(grid.directions)
     if own_order.matches(grid):
-        return Volume(_carried(sct.volume, placed, own_order).array, grid), measured, []
+        return Volume(_resample_nearest(sct.volume, placed, own_order).array, grid), measured, []
     note = f"The sCT ({placed}) was resampled linearly onto the CT's grid ({grid})."
     return resample(Volume(sct.volume.array, placed), grid, fill=AIR_HU), measured, [note]
 
 
-def _carried(volume: Volume, placed: Grid, grid: Grid) -> Volume:
+def _resample_nearest(volume: Volume, placed: Grid, grid: Grid) -> Volume:
     return resample(Volume(volume.array, placed), grid, fill=0, interpolation="nearest")
 
 
@@ -124,7 +118,7 @@ def _mask(source: ImageSource | None, ct: Scan, sct: Grid, placed: Grid) -> tupl
         return scan.grid.reordered(grid.directions).matches(grid)
 
     if fits(sct) and not fits(ct.grid):
-        return _carried(read_mask(scan, like=sct), placed, ct.grid), origin
+        return _resample_nearest(read_mask(scan, like=sct), placed, ct.grid), origin
     return read_mask(scan, like=ct.grid), origin
 
 
@@ -135,7 +129,7 @@ def _body(scan: Scan, modality: Modality) -> Volume:
 
 
 def _deformed(ct: Scan, source: Scan) -> Scan:
-    """Deform the CT onto the source with SynthRAD2025's settings. The sCT has no say in it."""
+    """Deform the CT onto the source with SynthRAD2025's settings. The sCT is not used."""
     from synthct.imaging.field_of_view import field_of_view
     from synthct.imaging.registration import register
 
@@ -176,7 +170,7 @@ def _geometry(
         synthetic, real = map(read_scan, labels)
         names = (synthetic.name, real.name)
         placed = place_in_frame(synthetic.grid, real.grid, names=names, links=links)
-        predicted = _carried(synthetic.volume, placed, real.grid)
+        predicted = _resample_nearest(synthetic.volume, placed, real.grid)
         return geometry_scores(real.volume, predicted, labels=scored_labels)
     if not segment:
         return None

@@ -31,15 +31,15 @@ def evaluate_cohort(
 ) -> CohortEvaluation:
     """Score the sCTs of one or two methods. The report shows the cases of the first."""
 
-    def job(case: Case, *, find_sct: Callable[[str], Path], shown: bool) -> Evaluation:
+    def job(case: Case, *, find_sct: Callable[[str], Path], in_report: bool) -> Evaluation:
         found = score(case, find_sct(case.name))
-        if shown:
+        if in_report:
             outputs.add_case(evaluation_row(case.name, found), partial(evaluation_page, found))
         return replace(found, images=None)
 
     results: list[CohortEvaluation] = []
     for find_sct, notes in [_sct_finder(scts, cohort, cases) for scts in methods]:
-        own_job = partial(job, find_sct=find_sct, shown=not results)
+        own_job = partial(job, find_sct=find_sct, in_report=not results)
         scored, failures = run_batch(cases, own_job, stage="Scoring", progress=progress)
         require_some_result(scored, failures, cohort=cohort)
         figures = [evaluation.figures() for evaluation in scored.values()]
@@ -52,7 +52,7 @@ def evaluate_cohort(
 def _sct_finder(
     scts: ImageSource, cohort: Path, cases: Sequence[Case]
 ) -> tuple[Callable[[str], Path], list[str]]:
-    """Return what gives a case's sCT, and notes on sCTs that belong to no case."""
+    """Return a function from a case name to its sCT, and notes on sCTs that match no case."""
     if isinstance(scts, str | os.PathLike) and (
         Path(scts).resolve() == cohort.resolve() or (Path(scts).is_file() and is_cohort(Path(scts)))
     ):
@@ -65,8 +65,8 @@ def _sct_finder(
 
         return find, []
     folder = outputs_in(scts, "sCT")
-    spare = folder.unclaimed([case.name for case in cases])
-    return folder.of, [f"{path} belongs to no case, and is not scored." for path in spare]
+    unmatched = folder.unclaimed([case.name for case in cases])
+    return folder.of, [f"{path} belongs to no case, and is not scored." for path in unmatched]
 
 
 def _paired(first: CohortEvaluation, second: CohortEvaluation) -> dict[str, PairedDifference]:

@@ -50,11 +50,13 @@ def evaluate(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Evaluation | CohortEvaluation:
-    """Score one synthetic CT, or those of a cohort.
+    """Score one synthetic CT, or those of a cohort, against the real CT.
+
+    For a cohort, `mask` and `labels` are folders with an image per case.
 
     Args:
-        sct: An image; or a folder with one per case; or a case list that names them.
-        ct: An image or a patient's folder; or a folder of patients or a case list.
+        sct: An image, a folder with one image per case, or a case list that names the images.
+        ct: An image, a patient's folder, a folder of patients, or a case list.
         mask: The voxels to score. By default the case's mask, or else the body in the real CT.
         registration: A rigid REG that links the two images' frames of reference.
         deform: Score against the CT deformed onto the source, as SynthRAD2025 does.
@@ -63,11 +65,13 @@ def evaluate(
         segment: Make those labels with TotalSegmentator.
         region: `AB`, `TH` or `HN` scores only SynthRAD2025's labels; by default the case's own.
         versus: A second method's sCTs for the cohort, to compare with case by case.
-        csv: Where to write a row per case.
+        csv: A CSV file to write, with one row per case.
         report: An HTML file to write.
         anonymous: Leave patients, case names and files out of the report.
 
-    For a cohort, `mask` and `labels` are folders with an image per case.
+    Example:
+        >>> synthct.evaluate("ct.nii.gz", "ct.nii.gz").mae
+        0.0
     """
     require_not_swapped(cases=ct, scts=sct)
     inputs = (sct, ct, mask, registration, source, versus, *(labels or ()))
@@ -93,7 +97,7 @@ def evaluate(
         if source is not None or registration is not None:
             raise InputError("A cohort's sources and registrations belong in its folders or list.")
         methods = [sct] if versus is None else [sct, versus]
-        # Unless the CT is deformed the source is not read, and a case may have both kinds.
+        # The source is read only for `deform`. Otherwise a case may have both an MR and a CBCT.
         cases = find_cases(Path(ct), modality=None if deform else "MR")
         score = scoring.for_cohort(mask, labels)
         result = evaluate_cohort(
@@ -133,7 +137,7 @@ class _Scoring:
         registration: PathLike | FrameLinks | None = None,
         source: ImageSource | None = None,
     ) -> Evaluation:
-        """Score one case, taking from its listing whatever is not given."""
+        """Score one case. Arguments that are None are taken from the case."""
         return evaluate_case(
             sct,
             ct,
@@ -148,7 +152,7 @@ class _Scoring:
     def for_cohort(
         self, mask: ImageSource | None, labels: Sequence[ImageSource] | None
     ) -> Callable[[Case, Path], Evaluation]:
-        """Return what scores a case's sCT, with its mask and labels from these folders."""
+        """Return a function that scores a case's sCT, with masks and labels from these folders."""
         masks = None if mask is None else outputs_in(mask, "mask")
         label_folders = [outputs_in(folder, "labels") for folder in labels or ()]
 

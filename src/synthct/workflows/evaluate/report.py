@@ -1,7 +1,5 @@
 """The reports of `synthct evaluate`. Image similarity alone never gives a pass."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,23 +12,19 @@ from synthct.report.charts import Chart, Series, colour_of
 from synthct.report.cohort import CaseRow, Cohort
 from synthct.report.page import Page, patient_facts
 from synthct.report.scales import HOUNSFIELD, difference_scale
-from synthct.report.scans import (
-    provenance_labels,
-    provenance_section,
-    provenance_warnings,
-)
+from synthct.report.scans import provenance_labels, provenance_section, provenance_warnings
 from synthct.report.views import Layer, Views
 from synthct.workflows.batch import failure_reasons
 from synthct.workflows.evaluate import tables
 from synthct.workflows.evaluate.results import CohortEvaluation
 
 _NOT_JUDGED = "HU error has no agreed pass mark. Judge an sCT by dose, with synthct dose check."
-_ERROR = difference_scale(300, "HU")
+_ERROR_SCALE = difference_scale(300, "HU")
 _CHART_VOXELS = 300_000
 
 
 def evaluation_page(result: Evaluation) -> Page:
-    """Compose the report of one case that still holds its images."""
+    """Return the report of one case. The result must still hold its images."""
     images = result.images
     assert images is not None
     synthetic, real = images.scans
@@ -44,7 +38,10 @@ def evaluation_page(result: Evaluation) -> Page:
     subject |= {"sCT": synthetic.name, "CT": real.name, "Mask": result.mask}
     reasons = [*provenance_warnings(result.provenance), _NOT_JUDGED]
     banner = Banner("not checked", f"No verdict: MAE {result.mae:.1f} HU", reasons)
-    scores = [Facts(tables.scores(result)), tables.tissue_table(result, _method(result))]
+    scores = [
+        Facts(tables.scores(result)),
+        tables.tissue_table(result, _metric_definitions(result)),
+    ]
     sections = [
         Section("Images", [views]),
         Section("Scores", [*scores, *_histograms(images)]),
@@ -55,14 +52,13 @@ def evaluation_page(result: Evaluation) -> Page:
 
 
 def error_layer(images: ScoredImages) -> Layer:
-    """Return the error where it is scored."""
+    """Return an overlay of sCT minus CT inside the scoring mask."""
     error = np.subtract(images.sct.array, images.ct.array, dtype=np.float32)
     error *= images.mask.array
-    return Layer("sCT minus CT", images.ct.with_array(error), _ERROR)
+    return Layer("sCT minus CT", images.ct.with_array(error), _ERROR_SCALE)
 
 
 def evaluation_row(name: str, result: Evaluation) -> CaseRow:
-    """Return a case's line in its cohort's report."""
     labels = {"Mask": "body" if result.mask == BODY_MASK else "given"}
     labels |= provenance_labels(result.provenance)
     figures = tables.case_figures(result)
@@ -72,8 +68,7 @@ def evaluation_row(name: str, result: Evaluation) -> CaseRow:
 def evaluation_cohort(
     result: CohortEvaluation, subject: Mapping[str, object], settings: object
 ) -> Cohort:
-    """Compose the report of many cases."""
-    mae, method = result.summary["mae"], _method(next(iter(result.cases.values())))
+    mae, method = result.summary["mae"], _metric_definitions(next(iter(result.cases.values())))
     headline = f"No verdict: MAE {mae.mean:.1f} HU on average, {mae.maximum:.1f} HU at worst"
     findings = [_versus(result), Section("Notes", [method, Notes(result.notes)])]
     banner = Banner("not checked", headline, [_NOT_JUDGED])
@@ -94,7 +89,7 @@ def _versus(result: CohortEvaluation) -> Section:
     return Section(title, [tables.paired_table(result.paired, caption)])
 
 
-def _method(result: Evaluation) -> str:
+def _metric_definitions(result: Evaluation) -> str:
     low, high = result.range_hu
     return (
         f"Errors are synthetic minus real. Gas is below {GAS_BELOW_HU:g} HU in the real CT, and "
@@ -104,18 +99,21 @@ def _method(result: Evaluation) -> str:
 
 def _histograms(images: ScoredImages) -> list[Chart]:
     step = 1 + int((images.mask.array.size / _CHART_VOXELS) ** 0.5 / 2)
-    some = (slice(None), *[slice(None, None, step)] * 2)
+    subsample = (slice(None), *[slice(None, None, step)] * 2)
     ct, sct = (
-        v.array[some][images.mask.array[some]].astype(float) for v in (images.ct, images.sct)
+        v.array[subsample][images.mask.array[subsample]].astype(float)
+        for v in (images.ct, images.sct)
     )
 
-    def shares(name: str, values: np.ndarray, edges: np.ndarray, number: int) -> Series:
+    def histogram_series(name: str, values: np.ndarray, edges: np.ndarray, number: int) -> Series:
         percent = 100 * np.histogram(values, edges)[0] / max(len(values), 1)
         return Series(name, (edges[1:] + edges[:-1]) / 2, percent, colour_of(number))
 
     edges = np.arange(-305, 306, 10)
-    both = [shares("CT", ct, edges, 1), shares("sCT", sct, edges, 3)]
+    both = [histogram_series("CT", ct, edges, 1), histogram_series("sCT", sct, edges, 3)]
     return [
         Chart("HU", "Voxels per 10 HU (%)", both),
-        Chart("sCT minus CT (HU)", "Voxels per 10 HU (%)", [shares("", sct - ct, edges, 4)]),
+        Chart(
+            "sCT minus CT (HU)", "Voxels per 10 HU (%)", [histogram_series("", sct - ct, edges, 4)]
+        ),
     ]

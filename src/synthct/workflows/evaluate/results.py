@@ -14,8 +14,8 @@ class CohortEvaluation:
     """One method's scores over a cohort.
 
     Attributes:
-        case_count: All the cases listed. Each is in `cases` or in `failures`.
-        summary: By the names of `Evaluation.figures`, over the cases that were scored.
+        case_count: The number of cases listed. Each is in `cases` or in `failures`.
+        summary: Statistics of each metric in `Evaluation.figures`, over the scored cases.
         versus: The second method's scores, if one was given.
         paired: This method minus the second, over the cases that both have.
     """

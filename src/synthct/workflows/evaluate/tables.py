@@ -1,4 +1,4 @@
-"""The figures of an evaluation, as both the terminal and the report show them."""
+"""The metrics of an evaluation, formatted for both the terminal and the report."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -29,23 +29,22 @@ _PER_CASE = ("mae", "mean_error", "bone_mae", "psnr", "ms_ssim", "dice", "covere
 
 
 def headed(values: Mapping[str, Value]) -> dict[tuple[str, str], Value]:
-    """Key by heading and format those of `Evaluation.figures` that are shown."""
+    """Return the metrics that are displayed, keyed by their heading and number format."""
     return {heading: values[name] for name, heading in _HEADINGS.items() if name in values}
 
 
 def scores(result: Evaluation) -> dict[str, str]:
-    """Return one case's figures by heading, but for those of each tissue."""
+    """Return one case's formatted metrics by heading, without those of each tissue."""
     whole = {name: value for name, value in result.figures().items() if not name.endswith("_mae")}
     return {heading: number(v, form) or "-" for (heading, form), v in headed(whole).items()}
 
 
 def case_figures(result: Evaluation) -> dict[tuple[str, str], float]:
-    """Return the few that a cohort's table has for each case."""
+    """Return the metrics that a cohort's table shows for each case."""
     return headed({name: value for name, value in result.figures().items() if name in _PER_CASE})
 
 
 def tissue_table(result: Evaluation, caption: str = "") -> Table:
-    """List the error in each kind of tissue."""
     rows = [
         (name.replace("_", " "), f"{t.voxels:,}", number(t.mae, ".1f"), number(t.mean_error, ".1f"))
         for name, t in result.tissues.items()

@@ -41,10 +41,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Patient:
-    """Whose scan a NIfTI, MHA or NRRD file is, for DICOM output. Nothing is guessed.
+    """The patient of a NIfTI, MHA or NRRD scan, for DICOM output. Nothing is guessed.
 
     Attributes:
-        reference: A DICOM series in the same coordinates, which gives all the rest.
+        reference: A DICOM series in the same coordinates, which supplies the other fields.
         position: The patient position, such as `HFS`.
     """
 
@@ -56,11 +56,7 @@ class Patient:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionRequest:
-    """The arguments of `synthct.predict`.
-
-    Attributes:
-        extras: Where to write the result's `uncertainty`, `origins` and `warp`, if anywhere.
-    """
+    """The arguments of `predict`. `extras` maps `uncertainty`, `origins` and `warp` to paths."""
 
     source: ImageSource
     output: Path | None
@@ -91,7 +87,7 @@ class PredictionRequest:
         return optional_structures(self.structures or own)
 
     def planning_of(self, case: Case) -> Planning | None:
-        """Read the planning CT and what goes with it; with `own`, those of the case."""
+        """Read the planning CT, registration and structures. With `own`, they are the case's."""
         if self.planning_ct is None:
             return None
         from synthct.synthesis.planning_ct import Planning
@@ -144,7 +140,7 @@ def predict_case(
     if result.verdict != "fail" or request.force:
         _write(result, scan, planning, path, request, outputs)
         result = replace(result, output=path)
-    elif unwritten := [*filter(None, [path]), *request.extras.values()]:
+    elif unwritten := [file for file in (path, *request.extras.values()) if file]:
         if output and in_cohort:
             unwritten = places.files_of_case(output, case.name)
         elif path and path.exists():

@@ -16,6 +16,7 @@ from synthct.core.settings import load_settings
 from synthct.io.cases import find_cases, is_cohort
 from synthct.io.dicom.equipment import Equipment
 from synthct.io.images import ImageSource, has_image_suffix
+from synthct.report.files import REPORT_NAME
 from synthct.storage.paths import PathLike, require_outside_cohort
 from synthct.workflows.batch import require_some_result, run_batch
 from synthct.workflows.inputs import patient_folder
@@ -63,35 +64,39 @@ def predict(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Prediction | CohortPrediction:
-    """Make the sCT of an MR or CBCT, on its grid, and judge it.
+    """Make the sCT of an MR or CBCT on the scan's grid, and give it a verdict.
 
     Args:
         source: A scan, a patient's folder, or a folder or CSV of cases.
-        output: An image file; or a folder, which gets the input's format. None writes nothing.
+        output: An image file, or a folder to write in the input's format. None writes nothing.
         model: A model's folder or name, a folder of models, or several for an ensemble.
-        planning_ct: The patient's CT, or `own` for each case's. Alone, it is brought up to date
-            from the scan; with a model, it fills in what the scan does not show.
+        planning_ct: The patient's planning CT, or `own` to use each case's. Without a model, it is
+            adapted to the scan. With a model, it fills in what the scan does not cover.
         registration: The treatment's REG, which links the scan to the planning CT.
-        frame: `planning` puts the sCT where the patient lay relative to the plan.
-        structures: The planning CT's, to carry onto the sCT.
+        frame: The sCT's frame of reference: that of the `source` scan or of the `planning` CT.
+        structures: The planning CT's structures, to propagate to the sCT.
         couch: Keep the planning CT's couch.
         export_registration: A folder for the deformation field and the rigid REG.
-        origins: An image file that says where each voxel came from: 1 the planning CT, 2 today's
-            scan, 3 a guess, and 0 outside the patient.
+        origins: An image file for the origin of each voxel, coded as in `Prediction.origins`.
         uncertainty: An image file for half the width of each voxel's 90% interval, in HU.
-        modality: That of the scan, where neither its header nor a model says.
-        mask: Air is written outside it. By default the case's mask, or else the scan's own body.
+        modality: The scan's modality, if neither its header nor a model states it.
+        mask: The sCT is air outside this mask. The default is the case's mask, or else the body.
         series: Which DICOM series to read, as `inspect` lists them.
-        region: Picks among models trained per region; by default the case's own.
+        region: The body region, to choose among models trained per region. Default: the case's.
         settings: Changes to the method's settings for prediction, such as `{"steps": 4}`.
         mirror: Average over the scan and its left-right mirror image, in twice the time.
-        seed: Of any noise that the method draws.
-        patient: Makes the output DICOM where the source is not.
+        seed: The seed for any random noise that the method draws.
+        patient: The patient's identity, for writing DICOM from a source that is not DICOM.
         equipment: The site's labels for DICOM output, or a TOML file of them.
-        force: Write an sCT whose verdict is `fail`, marked as such.
+        force: Write the sCT even if its verdict is `fail`. It is marked as failed.
         report: An HTML file to write, in place of the one that goes with `output`; False for
             none. It is written whatever the verdict.
         anonymous: Leave patients, case names and files out of the report.
+
+    Example:
+        >>> result = synthct.predict("mr.nii.gz", model="model")
+        >>> result.sct.grid.matches(synthct.read_scan("mr.nii.gz").grid)
+        True
     """
     needs_ct = registration or structures or couch or export_registration or origins
     if planning_ct is None and (needs_ct or frame != "source"):
@@ -175,5 +180,8 @@ def _predict_cohort(
     if folder:
         for failure in failures:
             outputs.set_aside(files_of_case(folder, failure.case), beside=folder)
+        if not (outputs.report or any(result.output for result in results.values())):
+            # Nothing replaces the folder, so its earlier report would pass for this run's.
+            outputs.set_aside([folder / REPORT_NAME], beside=folder)
     outputs.write_cohort_report(prediction_cohort(outputs.gallery.rows, failures, path))
     return CohortPrediction(results, failures, outputs.superseded, outputs.report)

@@ -17,15 +17,13 @@ from synthct.workflows import sct_files
 from synthct.workflows.outputs import Outputs, Place
 from synthct.workflows.sct_files import MASK_FILES, SERIES_FILES, mask_names, masks_folder
 
-_OUTLINE_MASK = "External.nii.gz"  # It is added to the structures that are carried over.
-
 
 def stem_of(case_name: str) -> str:
     return f"sct_{case_name}"
 
 
 def single_path(output: Path, scan: Scan, *, like: object) -> Path:
-    """Return what `-o` means for one scan: that image file, or a folder in the input's format."""
+    """Return the path of one scan's sCT. In an output folder, it gets the input's format."""
     if has_image_suffix(output) or scan.identity:
         path, others = output, []
     else:
@@ -50,7 +48,7 @@ def claim_single(
     if path:
         places.append(Place(path, None if has_image_suffix(path) else SERIES_FILES, is_marked))
     if path and has_image_suffix(path) and structures:
-        names = [*mask_names(structures), _OUTLINE_MASK]
+        names = _mask_names(structures)
         places.append(Place(masks_folder(path), MASK_FILES, lambda file: file.name in names))
     for name, extra in extras.items():
         places.append(Place(extra, sct_files.REGISTRATION_FILES if name == "warp" else None))
@@ -69,7 +67,7 @@ def claim_single(
 def cohort_place(
     folder: Path, cases: Sequence[Case], structures_of: Callable[[Case], StructureSet | None]
 ) -> Place:
-    """Return a folder in which only the results of these very cases may be replaced."""
+    """Return the cohort's output folder, in which only these cases' results may be replaced."""
     owners = {path.name: case for case in cases for path in files_of_case(folder, case.name)}
     inside = ("", *(f"/{pattern}" for pattern in (*SERIES_FILES, *MASK_FILES)))
     holds = [
@@ -78,18 +76,16 @@ def cohort_place(
 
     @functools.cache
     def masks_of(entry: str) -> list[str]:
-        structures = structures_of(owners[entry])
-        return [*mask_names(structures), _OUTLINE_MASK] if structures else []
+        return _mask_names(structures_of(owners[entry]))
 
     def recognise(file: Path) -> bool:
         if not has_image_suffix(file):
             return is_marked(file)
         if file.parent != folder:
             return file.name in masks_of(file.parent.name)
-        # An sCT in another format than its source is a copy that somebody made.
-        return file.name.endswith(sct_files.suffix_like(owners[file.name].source)) and is_marked(
-            file
-        )
+        # An sCT in a different format from its source is a copy that the user made.
+        suffix = sct_files.suffix_like(owners[file.name].source)
+        return file.name.endswith(suffix) and is_marked(file)
 
     return Place(folder, [*holds, REPORT_NAME], recognise)
 
@@ -98,3 +94,8 @@ def files_of_case(folder: Path, case_name: str) -> list[Path]:
     """Return every file and folder that a case of a cohort may have, in any format."""
     scts = [folder / (stem_of(case_name) + suffix) for suffix in ("", *WRITTEN_SUFFIXES)]
     return [*scts, *map(report_beside, scts), masks_folder(scts[0])]
+
+
+def _mask_names(structures: StructureSet | None) -> list[str]:
+    """`predict` adds the body outline, External, to the structures that it propagates."""
+    return [*mask_names(structures), "External.nii.gz"] if structures else []

@@ -1,7 +1,5 @@
 """The reports of `synthct predict`, and the picture that goes with a DICOM series."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +15,7 @@ from synthct.report.blocks import Banner, Checks, Facts, Notes, Section, not_che
 from synthct.report.charts import COLOUR_COUNT
 from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
 from synthct.report.page import Page, patient_facts
-from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, share_scale
+from synthct.report.scales import HOUNSFIELD, UNCERTAINTY, mask_scale
 from synthct.report.scans import SEEN_IN_TRAINING, provenance_section, source_layers
 from synthct.report.views import Layer, Views
 from synthct.sampling.rasterise import in_frame
@@ -29,19 +27,18 @@ _HEADLINES = {
     "review": "Review before use",
     "fail": "Fail: do not use this sCT",
 }
-_UNCERTAINTY = "Uncertainty is half the width of the 90% interval."
-_UNCERTAINTY_VOXELS = 6_000_000  # More than a viewer shows.
+_UNCERTAINTY_CAPTION = "Uncertainty is half the width of the 90% interval."
+_UNCERTAINTY_VOXELS = 6_000_000  # This is more than a viewer shows.
 
 
 def summary_picture(prediction: Prediction, scan: Scan) -> Array:
-    """Return the verdict above the source and the sCT in three planes, as RGB. It names nobody."""
+    """Return an RGB picture of the verdict, the source and the sCT, with no patient identity."""
     from synthct.report.pictures import summary
 
     return summary(_views(prediction, scan), _banner(prediction))
 
 
 def prediction_page(prediction: Prediction, scan: Scan) -> Page:
-    """Compose the report of one scan."""
     views = _views(prediction, scan)
     carried = prediction.structures
     series_uid = scan.identity and scan.identity.series_uid
@@ -58,13 +55,13 @@ def prediction_page(prediction: Prediction, scan: Scan) -> Page:
 
 
 def prediction_row(name: str, prediction: Prediction) -> CaseRow:
-    """Return a case's line in its cohort's report. Its own report lists every check."""
+    """Return a case's row in the cohort report, with the passed checks counted in one line."""
     statuses = Counter(check.status for check in prediction.checks)
     flagged = [check for check in prediction.checks if check.status in ("review", "fail")]
     passed = Check("other checks", "pass", f"{statuses['pass']} passed.")
     return CaseRow(
         name,
-        badness=len(flagged),
+        severity=len(flagged),
         checks=[*flagged, passed] if statuses["pass"] else prediction.checks,
         notes=prediction.notes,
         provenance=prediction.provenance,
@@ -76,7 +73,6 @@ def prediction_row(name: str, prediction: Prediction) -> CaseRow:
 
 
 def prediction_cohort(rows: Sequence[CaseRow], failures: Sequence[Failure], cases: Path) -> Cohort:
-    """Compose the report of many scans."""
     banner = verdicts_banner(rows, failures=len(failures))
     title = "Synthetic CT of a cohort"
     return Cohort(title, banner, {"Cases": cases}, failure_reasons(failures), Facts({}))
@@ -91,7 +87,7 @@ def _banner(prediction: Prediction) -> Banner:
 
 
 def _origin_layers(origins: Volume) -> tuple[list[Layer], str]:
-    """Return overlays of what did not come from the planning CT, and each origin's volume."""
+    """Return overlays of voxels not from the planning CT, and a caption with each volume."""
     from synthct.synthesis.planning_ct import Origin
 
     planned, today, guessed = (
@@ -100,21 +96,17 @@ def _origin_layers(origins: Volume) -> tuple[list[Layer], str]:
     shown = [("Guessed", guessed, "#ff30ff")] if guessed.any() else []
     shown.append(("From today's scan", today, "#20c8ff"))
     layers = [
-        Layer(name, origins.with_array(mask * np.uint8(100)), share_scale(colour))
+        Layer(name, origins.with_array(mask * np.uint8(100)), mask_scale(colour))
         for name, mask, colour in shown
     ]
-    cm3 = [
-        np.count_nonzero(m) * origins.grid.voxel_volume_mm3 / 1000
-        for m in (planned, today, guessed)
-    ]
-    caption = (
-        "{:,.0f} cm3 came from the planning CT, {:,.0f} from today's scan, {:,.0f} from a guess."
-    )
+    voxel_cm3 = origins.grid.voxel_volume_mm3 / 1000
+    cm3 = [f"{np.count_nonzero(mask) * voxel_cm3:,.0f}" for mask in (planned, today, guessed)]
+    caption = "{} cm3 came from the planning CT, {} from today's scan, {} from a guess."
     return layers, caption.format(*cm3)
 
 
 def _views(prediction: Prediction, scan: Scan) -> Views:
-    """Show everything in the scan's frame, which is that of the checks' places."""
+    """Return the views in the scan's frame of reference, in which the checks give positions."""
     sct, links = prediction.sct, prediction.links
     assert sct is not None
     grid = place_in_frame(sct.grid, scan.grid, names=("The sCT", scan.name), links=links)
@@ -122,7 +114,7 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
     step = math.ceil(math.sqrt(sct.array.size / _UNCERTAINTY_VOXELS))
     uncertainty = prediction.make_uncertainty(step) if prediction.make_uncertainty else None
     overlays = [Layer("Uncertainty", uncertainty, UNCERTAINTY)] if uncertainty else []
-    caption = _UNCERTAINTY if uncertainty else ""
+    caption = _UNCERTAINTY_CAPTION if uncertainty else ""
     if prediction.origins:
         overlays, caption = _origin_layers(Volume(prediction.origins.array, grid))
     carried = prediction.structures.structures if prediction.structures else ()
@@ -136,5 +128,5 @@ def _views(prediction: Prediction, scan: Scan) -> Views:
         structures=structures,
         focus_mm=focus_mm,
         caption=caption,
-        washed=False,
+        overlay_on=False,
     )

@@ -19,20 +19,20 @@ from synthct.workflows.batch import Failure
 
 @dataclass(frozen=True, eq=False)
 class Prediction(Judged):
-    """An sCT and whether to trust it.
+    """An sCT with its verdict, checks and provenance.
 
     Attributes:
-        notes: What reading the scan repaired or left out.
-        output: Where the sCT was written; None if it was not.
-        superseded: Where an earlier sCT was moved, if this run wrote none in its place.
-        sct: In HU, on the scan's grid. It is there even if the verdict is `fail`. A cohort's
-            results leave it out. With a planning CT it covers the whole body.
-        origins: With a planning CT: 1 where a voxel of the sCT came from that, 2 from the scan, 3
-            from a guess, and 0 outside the patient.
-        warp: With a planning CT: from points of the scan to points of that CT.
-        structures: The planning structures on the sCT, if any were given.
-        links: Join the scan's frame to the sCT's, where that is the planning CT's.
-        make_uncertainty: Computes `uncertainty`, at every nth row and column.
+        notes: Anything that was repaired or left out while reading the scan.
+        output: The path of the sCT, or None if it was not written.
+        superseded: The folder that an earlier sCT was moved to, if this run wrote no new one.
+        sct: The sCT in HU, on the scan's grid, even if the verdict is `fail`. With a planning CT
+            it covers the whole body. It is None in a cohort's results.
+        origins: With a planning CT, the origin of each voxel: 1 is the planning CT, 2 the scan,
+            3 a guess, and 0 is outside the patient.
+        warp: With a planning CT, the transform from points of the scan to points of that CT.
+        structures: The planning structures propagated to the sCT, if any were given.
+        links: The registration from the scan's frame to the sCT's, if that is the planning CT's.
+        make_uncertainty: A function of n that computes `uncertainty` at every nth row and column.
     """
 
     provenance: Provenance
@@ -65,10 +65,10 @@ class Prediction(Judged):
 
 @dataclass(frozen=True)
 class CohortPrediction:
-    """The verdict on each case that gave an sCT, and why the others gave none.
+    """The prediction of each case, and the reason for each case that has none.
 
     Attributes:
-        superseded: Where the earlier sCTs were moved of the cases that have no new one.
+        superseded: The folder that earlier sCTs were moved to, for cases with no new sCT.
     """
 
     cases: Mapping[str, Prediction]

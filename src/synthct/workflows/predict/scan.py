@@ -1,4 +1,4 @@
-"""One scan in memory to an sCT, its verdict and its provenance. Every interface takes this path."""
+"""Predict and check the sCT of one scan in memory. Every interface uses this code."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def predict_scan(
     region: str | None = None,
     progress: Progress = silent,
 ) -> Prediction:
-    """Return the sCT of a scan, whatever its verdict. It takes models, a planning CT, or both."""
+    """Return the sCT of a scan, whatever its verdict, using models, a planning CT, or both."""
     if any(channel.array.dtype == bool for channel in scan.channels.values()):
         raise InputError(f"{scan.name} is a mask of True and False. Pass the MR or CBCT itself.")
     result = None
@@ -38,7 +38,9 @@ def predict_scan(
         except InputError as error:
             raise InputError(f"{scan.name}: {error}") from error
         synthesis = ensemble.synthesise(scan, mask=mask, progress=progress)
-        result = _judged(synthesis, ensemble, masked=mask is not None, filled_in=bool(planning))
+        result = _checked_prediction(
+            synthesis, ensemble, masked=mask is not None, filled_in=bool(planning)
+        )
         scan = replace(scan, acquisition=replace(scan.acquisition, modality=ensemble.modality))
         del synthesis
     if planning:
@@ -47,7 +49,7 @@ def predict_scan(
     return result
 
 
-def _judged(
+def _checked_prediction(
     synthesis: Synthesis, ensemble: Ensemble, *, masked: bool, filled_in: bool
 ) -> Prediction:
     from synthct.qa.scan.checks import prediction_checks
@@ -82,7 +84,7 @@ def _judged(
 def _with_planning_ct(
     scan: Scan, planning: Planning, first: Prediction | None, progress: Progress
 ) -> Prediction:
-    """Correct the scan against the planning CT, or complete a model's `first` result from it."""
+    """Adapt the planning CT to the scan, or use it to complete the model's prediction."""
     from synthct.synthesis.planning_ct import adapt_planning_ct
 
     modality = _source_modality(scan)
@@ -116,7 +118,7 @@ def _with_planning_ct(
 
 
 def _source_modality(scan: Scan) -> Literal["MR", "CBCT"]:
-    """A CBCT's header often says CT. Where there is no header, only a CBCT is far below zero."""
+    """Tell MR from CBCT. A CBCT's header often says CT, and no MR has values far below zero."""
     if scan.acquisition.modality is not None:
         return "MR" if scan.acquisition.modality == "MR" else "CBCT"
     return "CBCT" if next(iter(scan.channels.values())).array.min() < -500 else "MR"

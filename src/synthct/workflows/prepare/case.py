@@ -1,16 +1,12 @@
-"""One case's files to a stored pair, unless that pair is stored already."""
-
-from __future__ import annotations
+"""Make and store the training pair of one case, unless it is stored already."""
 
 import contextlib
 import threading
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from synthct.core.case import Case
 from synthct.core.errors import InputError
-from synthct.core.provenance import REGISTERED
 from synthct.core.recipe import Preparation
 from synthct.core.scan import Scan
 from synthct.core.verdict import Check
@@ -21,7 +17,7 @@ from synthct.storage.checksum import checksum_of, file_checksum
 from synthct.synthesis.pairing import RegisteredPair, make_pair
 from synthct.synthesis.prepared import REAL_CT_CHECK, PairFacts, PreparedData
 from synthct.synthesis.preprocessing import fingerprint
-from synthct.workflows.inputs import optional_registration, read_ct
+from synthct.workflows.inputs import is_sct, optional_registration, read_ct
 
 _PAIR_SETTINGS = {"registration", "bias_correction"}
 # Two cases with the same files may be prepared at once, but give one pair.
@@ -30,11 +26,11 @@ _LOCKS: dict[str, threading.Lock] = {}
 
 @dataclass(frozen=True)
 class StoredCase:
-    """The pairs of one case by name.
+    """The pairs of one case, by name.
 
     Attributes:
-        reused: How many of them an earlier run had made.
-        patient_id: That of its CT, if it is DICOM. It is never stored.
+        reused: The number of pairs that were reused from an earlier run.
+        patient_id: The patient ID of the CT, if it is DICOM. It is never stored.
     """
 
     pairs: dict[str, PairFacts]
@@ -48,7 +44,7 @@ def store_case(case: Case, preparation: Preparation, prepared: PreparedData) -> 
         lacking = "CT" if case.ct is None else "MR or CBCT"
         raise InputError(f"It has no {lacking}. Add one, or take the case out.")
     files = {"ct": case.ct, "mask": case.mask, "registration": case.registration, **case.source}
-    content = {role: _content(input_files(path)) for role, path in files.items() if path}
+    content = {role: _checksums(path) for role, path in files.items() if path}
     settings = preparation.model_dump(include=_PAIR_SETTINGS)
     simulations: dict[str, int | None] = {
         f"{case.name}-cbct{n + 1}": n for n in range(preparation.simulated_cbcts)
@@ -112,8 +108,7 @@ def _simulated_pair(ct: Scan, *, seed: int) -> tuple[Scan, RegisteredPair, list[
 
 
 def _real_ct_check(ct: Scan) -> Check:
-    is_registered = ct.provenance is not None and ct.provenance.method == REGISTERED
-    if is_registered or not ct.acquisition.is_synthetic:
+    if not is_sct(ct):
         return Check(REAL_CT_CHECK, "pass", "The CT is not marked as synthetic.")
     message = "The CT is itself a synthetic CT, whose errors a model would learn. Give a real one."
     return Check(REAL_CT_CHECK, "fail", message)
@@ -139,5 +134,5 @@ def _patient_id(path: Path) -> str:
     return ""
 
 
-def _content(paths: Iterable[Path]) -> list[str]:
-    return sorted(map(file_checksum, paths))
+def _checksums(path: Path) -> list[str]:
+    return sorted(map(file_checksum, input_files(path)))

@@ -16,6 +16,7 @@ from synthct.core.errors import InputError
 from synthct.core.parallel import thread_count
 from synthct.core.progress import Progress, silent
 from synthct.core.recipe import Preparation, Recipe
+from synthct.core.verdict import overall, reasons
 from synthct.io.cases import find_cases
 from synthct.learning.recipe_book import DEFAULT_RECIPE, load_recipe
 from synthct.report.files import REPORT_NAME
@@ -29,7 +30,7 @@ from synthct.synthesis.prepared import (
     PreparedData,
 )
 from synthct.synthesis.splitting import patient_numbers, split_cases
-from synthct.workflows.batch import naming_failures, require_some_result, run_batch
+from synthct.workflows.batch import require_some_result, run_batch
 from synthct.workflows.outputs import Outputs, Place, ReportChoice
 from synthct.workflows.prepare.case import StoredCase, store_case
 from synthct.workflows.prepare.export import EXPORT_FOLDER, export_place, export_references
@@ -42,10 +43,10 @@ from synthct.workflows.prepare.history import (
 from synthct.workflows.prepare.report import pair_page, pair_row, preparation_cohort
 from synthct.workflows.prepare.results import CaseOutcome, Prepared
 
-_MOST_CASES_AT_ONCE = 8
+_MAX_PARALLEL_CASES = 8
 _LOCK_NAME = ".lock"
-_UNFINISHED = (PAIRS_FOLDER, _LOCK_NAME)
-_FINISHED = (*_UNFINISHED, MANIFEST_NAME, EXPORT_FOLDER, "*.csv", REPORT_NAME)
+_UNFINISHED_FILES = (PAIRS_FOLDER, _LOCK_NAME)
+_FINISHED_FILES = (*_UNFINISHED_FILES, MANIFEST_NAME, EXPORT_FOLDER, "*.csv", REPORT_NAME)
 
 
 @checked_arguments
@@ -66,16 +67,20 @@ def prepare(
 
     Args:
         cases: A folder with one folder per patient, or a CSV.
-        output: The folder for `train`. Patients who are in it already keep their split.
-        recipe: Its `[preparation]` is used.
-        changes: To the recipe, by dotted key, such as `preparation.bias_correction`.
-        test: How many patients nothing may learn from. By default those before, or none.
+        output: The folder to pass to `train`. Patients who are in it already keep their split.
+        recipe: The recipe whose `[preparation]` table is used.
+        changes: Recipe values to override, by dotted key, such as `preparation.bias_correction`.
+        test: The number of patients to hold out. By default the earlier test set is kept, if any.
         export: Also write each registered CT in its source's frame and format. An earlier
             export is always brought up to date.
         overwrite: Allow other settings or another test set than before, and split the other
             patients afresh.
         report: An HTML file to write, in place of the one in `output`; False for none.
         anonymous: Leave patients, case names and files out of the report.
+
+    Example:
+        >>> synthct.prepare("cases", "prepared", test=1).counts["test"]
+        1
     """
     preparation = load_recipe(recipe, changes=changes).preparation
     if export and preparation.simulated_cbcts:
@@ -88,8 +93,10 @@ def prepare(
     outputs = Outputs(overwrite=overwrite, inputs=[cases, *files])
     outputs.require_no_input_in(prepared.folder)
     require_outside_cohort(prepared.folder, Path(cases))
-    require_work_folder(prepared.folder, names=_FINISHED if prepared.exists() else _UNFINISHED)
-    outputs.claim(Place(prepared.folder / MANIFEST_NAME, renewed=True, recorded=False))
+    require_work_folder(
+        prepared.folder, names=_FINISHED_FILES if prepared.exists() else _UNFINISHED_FILES
+    )
+    outputs.claim(Place(prepared.folder / MANIFEST_NAME, always_replace=True, recorded=False))
     outputs.claim(export_place(prepared))
     outputs.claim_report(report, output, inside=True, anonymous=anonymous)
     with writing(prepared.folder):
@@ -109,14 +116,20 @@ def prepare(
         )
         require_some_result(stored, failures, cohort=cases)
         paired = _with_patients([case for case in listed if case.name in stored], stored)
-        with naming_failures(failures):
+        try:
             split = split_cases(
                 paired,
                 preparation,
                 test_patients=0 if earlier else test or 0,
                 earlier=earlier_splits(earlier, paired),
             )
+        except InputError as error:  # The failed cases may be why too few are left.
+            lines = [f"{failure.case} is not usable: {failure.reason}" for failure in failures]
+            raise InputError("\n".join([str(error), *lines])) from error
         manifest = Manifest(preparation=preparation, cases=tuple(with_test_marks(earlier, split)))
+        outcomes = {
+            c.name: CaseOutcome(c.split, overall(c.checks), reasons(c.checks)) for c in split
+        }
         with outputs:
             outputs.write_text(prepared.folder / MANIFEST_NAME, manifest.model_dump_json(indent=1))
             exported = export or (prepared.folder / EXPORT_FOLDER).exists()
@@ -126,7 +139,7 @@ def prepare(
                 output=prepared.folder,
                 preparation=preparation,
                 counts=Counter(case.split for case in split),
-                cases={case.name: CaseOutcome.of(case) for case in split},
+                cases=outcomes,
                 reused=sum(case.reused for case in stored.values()),
                 failures=failures,
                 notes=notes,
@@ -146,20 +159,20 @@ def _cases_at_once(preparation: Preparation) -> int:
     """One case keeps about two cores busy. elastix uses them all, and is not thread-safe."""
     if preparation.registration == "synthrad":
         return 1
-    return min(max(thread_count() // 2, 1), _MOST_CASES_AT_ONCE)
+    return min(max(thread_count() // 2, 1), _MAX_PARALLEL_CASES)
 
 
 def _with_patients(cases: Sequence[Case], stored: Mapping[str, StoredCase]) -> list[PreparedCase]:
-    """Cases are of one patient if they are listed so, or share a scan or a DICOM patient ID."""
+    """Number the patients. Cases share one if they are listed so, or share a scan or patient ID."""
     pairs = [(case, *pair) for case in cases for pair in stored[case.name].pairs.items()]
     ids = {case.name: stored[case.name].patient_id for case in cases}
-    # An anonymiser may have given everyone the same ID.
-    telling = len(set(ids.values())) > 1
-    labels: list[Sequence[Hashable]] = [
-        [("listed", case.patient or case.name), facts.fingerprint, facts.ct_fingerprint]
-        + ([("id", ids[case.name])] if telling and ids[case.name] else [])
-        for case, _, facts in pairs
-    ]
+    ids_differ = len(set(ids.values())) > 1  # An anonymiser may have given everyone the same ID.
+    labels: list[list[Hashable]] = []
+    for case, _, facts in pairs:
+        listed_as = ("listed", case.patient or case.name)
+        labels.append([listed_as, facts.fingerprint, facts.ct_fingerprint])
+        if ids_differ and ids[case.name]:
+            labels[-1].append(("id", ids[case.name]))
     return [
         PreparedCase(**dict(facts), name=name, patient=patient, region=case.region)
         for (case, name, facts), patient in zip(pairs, patient_numbers(labels), strict=True)

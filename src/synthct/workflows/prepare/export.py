@@ -1,6 +1,4 @@
-"""Write registered CTs, and the case lists with which a model is commissioned on them."""
-
-from __future__ import annotations
+"""Export the registered CTs, and the case lists for commissioning a model on them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,24 +27,16 @@ from synthct.workflows.sct_files import SERIES_FILES, sct_path, write_sct
 
 EXPORT_FOLDER = "registered"
 _MASK_NAME = "mask.mha"
-_OUR_COLUMNS = (
-    "name",
-    "mr*",
-    "cbct",
-    "ct",
-    "mask",
-    "registration",
-    "structures",
-    "plan",
-    "patient",
-    "region",
-)
+_RT_COLUMNS = ("registration", "structures", "plan")
+_OUR_COLUMNS = ("name", "mr*", "cbct", "ct", "mask", *_RT_COLUMNS, "patient", "region")
 
 
 def export_place(prepared: PreparedData) -> Place:
     """Return the folder of registered CTs, which every run brings up to date."""
     names = (*(f"ct{suffix}" for suffix in WRITTEN_SUFFIXES), f"ct/{SERIES_FILES[0]}", _MASK_NAME)
-    return Place(prepared.folder / EXPORT_FOLDER, [f"*/{name}" for name in names], renewed=True)
+    return Place(
+        prepared.folder / EXPORT_FOLDER, [f"*/{name}" for name in names], always_replace=True
+    )
 
 
 def export_references(
@@ -71,7 +61,10 @@ def export_references(
     for split in ("training", "validation", "test"):
         path = prepared.folder / f"{split}.csv"
         if _list_place(path).obstacle():
-            if not rows[split] or _names(path) == {row["name"] for row in rows[split]}:
+            kept_names = _case_names(path)
+            if not rows[split] and kept_names & {case.name for case in cases}:
+                notes.append(f"{path} is your own and was kept, but there are no {split} cases.")
+            if not rows[split] or kept_names == {row["name"] for row in rows[split]}:
                 continue
             own, path = path, unused_path(prepared.folder, f"{split}.new", ".csv")
             notes.append(
@@ -90,10 +83,10 @@ def _list_place(path: Path) -> Place:
         has_our_columns = all(matches(cell, _OUR_COLUMNS) for cell in header[1:].split(","))
         return header.startswith("\ufeff") and has_our_columns and f"{EXPORT_FOLDER}/" in rows
 
-    return Place(path, None, recognise, renewed=True)
+    return Place(path, None, recognise, always_replace=True)
 
 
-def _names(table: Path) -> set[str]:
+def _case_names(table: Path) -> set[str]:
     try:
         return {case.name for case in find_cases(table)}
     except InputError:
@@ -110,7 +103,7 @@ def _export(prepared: PreparedData, case: PreparedCase, files: Case, outputs: Ou
     folder = prepared.folder / EXPORT_FOLDER / case.name
     path = sct_path(folder / "ct", scan, like=files.source)
     provenance = Provenance(REGISTERED, overall(case.checks), kvp=case.kvp, label="Registered CT")
-    # What was measured lies within the case's own mask, if it has one.
+    # If the case has its own mask, `pair.measured` is already limited to it.
     inside = pair.measured if files.mask else pair.source.body.array & pair.measured
     with outputs.staged(folder) as partial:
         ct = on_scan(np.where(pair.measured, pair.ct_hu, AIR_HU))
@@ -126,9 +119,9 @@ def _row(case: Case, folder: Path) -> dict[str, str]:
     column = str(case.modality).lower()
     files = {column if name == SOLE_CHANNEL else f"mr_{name}": p for name, p in case.source.items()}
     paths = {**files, "ct": case.ct, "mask": case.mask}
-    # These lie where the CT lay before. Only a frame's UID keeps them from being misplaced.
+    # RT objects are in the original CT's coordinates. Only a frame UID prevents misplacing them.
     is_dicom = case.ct and not has_image_suffix(case.ct)
-    for role in ("registration", "structures", "plan") if is_dicom else ():
+    for role in _RT_COLUMNS if is_dicom else ():
         if (path := getattr(case, role)) and not any(map(has_image_suffix, input_files(path))):
             paths[role] = path
     row = {role: relative_text(path, folder) for role, path in paths.items() if path}

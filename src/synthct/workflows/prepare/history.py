@@ -1,6 +1,4 @@
-"""What an earlier `prepare` into the same folder means for this one's split."""
-
-from __future__ import annotations
+"""Keep the training, validation and test split consistent across runs of `prepare`."""
 
 import contextlib
 from collections.abc import Sequence
@@ -14,11 +12,11 @@ from synthct.synthesis.prepared import PreparedCase, PreparedData, Split
 def continued_cases(
     prepared: PreparedData, preparation: Preparation, test: int | None, listed: Sequence[Case]
 ) -> Sequence[PreparedCase]:
-    """Return what the folder holds, provided that this run only continues it."""
+    """Return the cases of an earlier run. Refuse other settings, test set size or cohort."""
     if not prepared.exists():
         return ()
     manifest = prepared.manifest()
-    held_back = _test_patients(manifest.cases)
+    held_back = _test_patient_count(manifest.cases)
     if manifest.preparation != preparation:
         difference = "was prepared with other settings"
     elif test not in (None, held_back):
@@ -33,10 +31,10 @@ def continued_cases(
 def continued_test_set(
     prepared: PreparedData, test: int | None, listed: Sequence[Case]
 ) -> Sequence[PreparedCase]:
-    """Other settings alone are no reason to learn from the patients that were held back."""
-    with contextlib.suppress(InputError):  # A damaged list may be overwritten.
+    """Return the earlier test cases, which stay held out even if the settings are overwritten."""
+    with contextlib.suppress(InputError):  # A damaged manifest may be overwritten.
         cases = prepared.manifest().cases if prepared.exists() else ()
-        if test in (None, _test_patients(cases)) and _same_cohort(cases, listed):
+        if test in (None, _test_patient_count(cases)) and _same_cohort(cases, listed):
             return [case for case in cases if case.split == "test"]
     return ()
 
@@ -53,9 +51,9 @@ def earlier_splits(
 def with_test_marks(
     earlier: Sequence[PreparedCase], cases: Sequence[PreparedCase]
 ) -> list[PreparedCase]:
-    """Return the cases to store, with those of the test set that are left out or absent this time.
+    """Return the cases to store, including earlier test cases that are now left out or absent.
 
-    Without their mark, they would come back as training cases.
+    If those were not stored as `test`, a later run could train on them.
     """
     splits = earlier_splits(earlier, cases)
     present = {label for case in cases for label in (case.name, case.ct_fingerprint)}
@@ -71,7 +69,7 @@ def with_test_marks(
     return marked + absent
 
 
-def _test_patients(cases: Sequence[PreparedCase]) -> int:
+def _test_patient_count(cases: Sequence[PreparedCase]) -> int:
     return len({case.patient for case in cases if case.split == "test"})
 
 

@@ -1,7 +1,5 @@
 """The report of `synthct prepare`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +14,7 @@ from synthct.report.blocks import Banner, Facts, Section
 from synthct.report.cohort import CaseRow, Cohort, verdicts_banner
 from synthct.report.page import Page
 from synthct.report.scales import BONE, HOUNSFIELD
-from synthct.report.scans import (
-    source_layers,
-)
+from synthct.report.scans import source_layers
 from synthct.report.views import Layer, Views
 from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.workflows.batch import failure_reasons
@@ -26,13 +22,13 @@ from synthct.workflows.prepare.results import Prepared
 
 
 def pair_row(case: PreparedCase) -> CaseRow:
-    """Return a pair's line in the report of its preparation."""
+    """Return a pair's row in the table of cases."""
     labels = {"Used for": str(case.split), "Modality": case.modality}
-    return CaseRow(case.name, badness=len(reasons(case.checks)), checks=case.checks, labels=labels)
+    return CaseRow(case.name, severity=len(reasons(case.checks)), checks=case.checks, labels=labels)
 
 
 def pair_page(case: PreparedCase, prepared: PreparedData) -> Page:
-    """Show how a registered CT lies on its source."""
+    """Return a page that shows the registered CT over its MR or CBCT."""
     pair = prepared.read_pair(case)
     body = pair.source.body
     ct = body.with_array(np.where(pair.measured, pair.ct_hu, np.int16(AIR_HU)))
@@ -51,7 +47,6 @@ def pair_page(case: PreparedCase, prepared: PreparedData) -> Page:
 
 
 def preparation_cohort(result: Prepared, rows: Sequence[CaseRow], cases: Path) -> Cohort:
-    """Compose the report of `prepare`."""
     splits = ", ".join(f"{count} {split}" for split, count in sorted(result.counts.items()))
     banner = verdicts_banner(rows, failures=len(result.failures))
     return Cohort(

@@ -1,37 +1,31 @@
 """What `synthct prepare` returns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from synthct.core.recipe import Preparation
-from synthct.core.verdict import Verdict, overall, reasons
-from synthct.synthesis.prepared import PreparedCase, Split
+from synthct.core.verdict import Verdict
+from synthct.synthesis.prepared import Split
 from synthct.workflows.batch import Failure
 
 
 @dataclass(frozen=True)
 class CaseOutcome:
-    """What became of one pair, and why."""
+    """The split and verdict of one pair, with the reasons for the verdict."""
 
     split: Split
     verdict: Verdict
     reasons: Sequence[str]
 
-    @classmethod
-    def of(cls, case: PreparedCase) -> CaseOutcome:
-        return cls(case.split, overall(case.checks), reasons(case.checks))
-
 
 @dataclass(frozen=True)
 class Prepared:
-    """What `prepare` stored.
+    """The result of `prepare`.
 
     Attributes:
-        reused: How many pairs an earlier run had made.
-        failures: The cases that gave no pair.
+        reused: The number of pairs that were reused from an earlier run.
+        failures: The cases that could not be made into a pair.
     """
 
     output: Path

@@ -1,10 +1,10 @@
-"""`synthct train`: learn synthetic CT from a cohort."""
+"""`synthct train`: train synthetic CT models on a cohort."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -75,29 +75,33 @@ def train(
     Args:
         cases: Prepared data, a folder with one folder per patient, or a CSV.
         output: The model's folder. Checkpoints and logs go beside it, in `NAME.training`.
-        recipe: A name or a TOML file. By default that of the run resumed, of the model started
-            from, or `patch-flow`.
-        minutes, steps: The limit for each model, in place of the recipe's.
-        changes: To the recipe, by dotted key, such as `training.batch_size`.
+        recipe: A recipe name or a TOML file. The default is the recipe of the resumed run, or of
+            the `start_from` model, or else `patch-flow`.
+        minutes, steps: The training limit for each model, in place of the recipe's.
+        changes: Recipe values to override, by dotted key, such as `training.batch_size`.
         start_from: A model to fine-tune.
-        folds: Train this many models, each validated on another part of the patients.
-        per_region: Train a model for each region too.
-        feature_network: A frozen `torch.export` program, for a loss between its features.
-        description: Goes into the card: say what the model is for.
+        folds: The number of cross-validation folds. One model is trained for each.
+        per_region: Train a separate model for each body region.
+        feature_network: A frozen `torch.export` program, used for a perceptual (feature) loss.
+        description: What the model is for. It is stored in the model card.
         dry_run: Only return the full recipe and the number of parameters.
-        resume: Go on from the checkpoints of an interrupted run.
+        resume: Continue an interrupted run from its checkpoints.
         report: An HTML file to write, in place of the one beside `output`; False for none.
         anonymous: Leave patients, case names and files out of the report.
+
+    Example:
+        >>> synthct.train("cases", "new-model", minutes=10).models[0].folder.name
+        'new-model'
     """
     limits = {"training.minutes": minutes, "training.steps": steps}
     changes = {**(changes or {}), **{k: value for k, value in limits.items() if value is not None}}
-    start = _sole_model(start_from) if start_from else None
-    given = recipe or _usual_recipe(start, resumed=output if resume else None)
+    start = _single_model(start_from) if start_from else None
+    given = recipe or _default_recipe(start, resumed=output if resume else None)
     recipes = {kind: load_recipe(given, modality=kind, changes=changes) for kind in ("MR", "CBCT")}
     if dry_run:
         return _dry_run(cases, recipes)
     if not (cases and output):
-        raise InputError("Give the cases to learn from, and the model's folder with -o.")
+        raise InputError("Give the cases to train on, and the model's folder with -o.")
 
     hardware = Hardware.pick(device, precision)
     if tensorboard:
@@ -138,7 +142,7 @@ class TrainingRequest:
         return TrainingFolder.beside(self.folder)
 
     def require_trainable(self, *, recipe_is_named: bool, changes: Collection[str]) -> None:
-        """Refuse all that can be seen before long work."""
+        """Make every check that is possible before preparing and training."""
         if start := self.start:
             recipe = self.recipes[start.card.modality]
             initial_method(recipe, channels=len(start.card.channels), start=start)
@@ -152,7 +156,7 @@ class TrainingRequest:
             require_plannable(listed, per_region=self.per_region, folds=self.folds)
 
     def prepared(self, progress: Progress) -> tuple[PreparedData, Prepared | None]:
-        """Return the data and, if the cases were raw, what became of them."""
+        """Return the prepared data and, if the cases were raw, the result of preparing them."""
         if PreparedData(self.cohort).exists():
             return PreparedData(self.cohort), None
         folder, recipe = self.work.prepared, self.recipes["MR"]
@@ -162,7 +166,7 @@ class TrainingRequest:
         return PreparedData(folder), outcome
 
     def run(self, context: TrainingContext, outcome: Prepared | None, outputs: Outputs) -> Trained:
-        """Train every model. The leader then writes them, with their report."""
+        """Train every model. The rank 0 process then writes them and their report."""
         cases = context.prepared.manifest().cases
         plans = self._plans(cases)
         self.work.require_continued_by(plan.name for plan in plans)
@@ -170,11 +174,20 @@ class TrainingRequest:
             plan.name if len(plans) > 1 else "": context.train(plan, self.recipes, self.work)
             for plan in plans
         }
-        notes = [*_unproven(fitted), *_notes(plans, self.start)]
-        trained = replace(
-            _summary(fitted, self.folder),
+        models = [
+            TrainedModel(self.folder / name, made.card.validation, made.card.effort, made.curve)
+            for name, made in fitted.items()
+        ]
+        notes = _validation_notes(fitted, plans, self.start)
+        if self.folds and outcome:
+            notes.append(_FOLDS_NOTE)
+        first = next(iter(fitted.values()))
+        trained = Trained(
+            recipe=first.card.recipe,
+            parameters=_parameter_count(first.method.network),
+            models=models,
             prepared=outcome,
-            notes=notes + ([_FOLDS_NOTE] if self.folds and outcome else []),
+            notes=notes,
             is_leader=context.fabric.is_global_zero,
             report=outputs.report,
         )
@@ -197,42 +210,32 @@ class TrainingRequest:
         return plans
 
 
-def _usual_recipe(start: Model | None, *, resumed: PathLike | None) -> PathLike | Recipe:
+def _default_recipe(start: Model | None, *, resumed: PathLike | None) -> PathLike | Recipe:
     if resumed and (own := TrainingFolder.beside(Path(resumed)).recipe_file).exists():
         return own
     return start.card.recipe if start else DEFAULT_RECIPE
 
 
-def _summary(fitted: Mapping[str, Fitted], folder: Path) -> Trained:
-    models = [
-        TrainedModel(folder / name, result.card.validation, result.card.effort, result.curve)
-        for name, result in fitted.items()
-    ]
-    first = next(iter(fitted.values()))
-    return Trained(first.card.recipe, _count(first.method.network), models)
-
-
-def _unproven(fitted: Mapping[str, Fitted]) -> list[str]:
+def _validation_notes(
+    fitted: Mapping[str, Fitted], plans: Sequence[ModelPlan], start: Model | None
+) -> list[str]:
     checks = {name or "this model": validation_check(made.card) for name, made in fitted.items()}
-    return [
+    notes = [
         f"No sCT from {name} will pass. {check.message}"
         for name, check in checks.items()
         if check.status != "pass"
     ]
-
-
-def _notes(plans: Sequence[ModelPlan], start: Model | None) -> list[str]:
     validating = {case.fingerprint for plan in plans for case in plan.validation}
     if start and (seen := validating & set(start.card.scope.fingerprints)):
-        return [
+        notes.append(
             f"The model started from was made with {len(seen)} of the {len(validating)} validation "
-            "scans, so the scores and the uncertainty may be too good."
-        ]
-    return []
+            "scans, so the scores and the uncertainty may be optimistic."
+        )
+    return notes
 
 
 def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:
-    """Go by the listing alone; spacing is filled in only from prepared data."""
+    """Resolve the recipe from the case list. Only prepared data can supply the voxel spacing."""
     recipe, channels = recipes["MR"], 1
     if cases and PreparedData(Path(cases)).exists():
         manifest = PreparedData(Path(cases)).manifest()
@@ -242,15 +245,15 @@ def _dry_run(cases: PathLike | None, recipes: Mapping[str, Recipe]) -> Trained:
     elif cases and (listed := [case for case in find_cases(Path(cases)) if case.source]):
         recipe, channels = recipes[str(listed[0].modality)], len(listed[0].source)
     with torch.device("meta"):
-        return Trained(recipe, _count(build_method(recipe, channels=channels).network))
+        return Trained(recipe, _parameter_count(build_method(recipe, channels=channels).network))
 
 
-def _sole_model(source: PathLike) -> Model:
+def _single_model(source: PathLike) -> Model:
     first, *others = load_models(source)
     if others:
         raise InputError(f"{source} holds several models. Give --from one, such as {first.folder}.")
     return first
 
 
-def _count(network: torch.nn.Module) -> int:
+def _parameter_count(network: torch.nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())

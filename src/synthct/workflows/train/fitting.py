@@ -1,4 +1,4 @@
-"""Train one model, from prepared cases to its card."""
+"""Train one model from prepared cases, and describe it in a model card."""
 
 from __future__ import annotations
 
@@ -35,8 +35,9 @@ from synthct.workflows.train.plan import ModelPlan
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
-_MOST_CALIBRATION_CASES = 16
-_FEWEST_STEPS_FOR_FEATURES = 100  # Those of a network that is still random fail ordinary scans.
+_MAX_CALIBRATION_CASES = 16
+# The features of a barely trained network would make ordinary scans fail the anatomy check.
+_MIN_STEPS_FOR_FEATURES = 100
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Fitted:
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """What every model of one `train` call is made with."""
+    """The data, hardware and options that all models of one `train` call share."""
 
     prepared: PreparedData
     hardware: Hardware
@@ -76,7 +77,7 @@ class TrainingContext:
     def _fit(
         self, plan: ModelPlan, recipe: Recipe, pairs: Mapping[str, Pair], folder: Path
     ) -> Fitted:
-        """Train, going on from any checkpoint in `folder`."""
+        """Train the model, resuming from any checkpoint in `folder`."""
         training, validation = (
             [pairs[c.name] for c in cases] for cases in (plan.training, plan.validation)
         )
@@ -84,13 +85,12 @@ class TrainingContext:
         refit = recipe.training.refit and validation
         first = recipe
         if refit and recipe.training.minutes:
-            first = _limited(
-                recipe, minutes=recipe.training.minutes / 2, steps=recipe.training.steps
-            )
+            half_minutes = recipe.training.minutes / 2
+            first = _with_limits(recipe, minutes=half_minutes, steps=recipe.training.steps)
         trainer = self._run(first, training, validation, folder, stage)
         curve, chosen = trainer.curve, trainer.curve[-1]
         minutes = chosen.minutes
-        # Before any refit, while the validation cases are still unseen.
+        # Calibrate before any refit, while the validation cases are still unseen.
         calibration = self._calibrate(trainer.learner.averaged, plan, recipe)
         is_real = not recipe.preparation.simulated_cbcts and all(
             c.has_real_ct for c in plan.validation
@@ -100,12 +100,12 @@ class TrainingContext:
             scored = [(point.validation.rmse, point) for point in curve if point.validation]
             chosen = min(scored, key=lambda item: item[0])[1]
             training += validation
-            again = _limited(recipe, minutes=None, steps=chosen.step)
-            trainer = self._run(again, training, [], folder / "refit", f"{stage} on all cases")
+            final = _with_limits(recipe, minutes=None, steps=chosen.step)
+            trainer = self._run(final, training, [], folder / "refit", f"{stage} on all cases")
             minutes += trainer.curve[-1].minutes
 
         anatomy = None
-        if chosen.step >= _FEWEST_STEPS_FOR_FEATURES or self.start:
+        if chosen.step >= _MIN_STEPS_FOR_FEATURES or self.start:
             anatomy = described_anatomy(self.prepared, plan.cases, trainer.learner.averaged, recipe)
         card = Card(
             description=self.description,
@@ -113,7 +113,7 @@ class TrainingContext:
             channels=plan.cases[0].channels,
             region=plan.region,
             recipe=recipe,
-            scope=self._scope(plan, learned=len(training)),
+            scope=self._scope(plan, training_cases=len(training)),
             validation=chosen.validation,
             water=water,
             calibration=calibration,
@@ -128,16 +128,18 @@ class TrainingContext:
         )
         return Fitted(trainer.learner.averaged, card, curve)
 
-    def _scope(self, plan: ModelPlan, *, learned: int) -> Scope:
+    def _scope(self, plan: ModelPlan, *, training_cases: int) -> Scope:
         used = {case.fingerprint for case in plan.cases}
         used.update(self.start.card.scope.fingerprints if self.start else ())
-        scope = Scope(cases=learned, fingerprints=tuple(sorted(used)), kvp=usual_kvp(plan.cases))
+        scope = Scope(
+            cases=training_cases, fingerprints=tuple(sorted(used)), kvp=usual_kvp(plan.cases)
+        )
         return described(scope, plan.cases, some_pairs(self.prepared, plan.cases))
 
     def _calibrate(
         self, method: Method[Any], plan: ModelPlan, recipe: Recipe
     ) -> Calibration | None:
-        pairs = some_pairs(self.prepared, plan.validation, most=_MOST_CALIBRATION_CASES)
+        pairs = some_pairs(self.prepared, plan.validation, most=_MAX_CALIBRATION_CASES)
         run = (method, recipe, method.validation_settings(), self.hardware)
         return calibrate((pair, *run_network(pair.source, *run)[:2]) for pair in pairs)
 
@@ -177,5 +179,5 @@ def initial_method(recipe: Recipe, *, channels: int, start: Model | None) -> Met
     return method
 
 
-def _limited(recipe: Recipe, *, minutes: float | None, steps: int | None) -> Recipe:
+def _with_limits(recipe: Recipe, *, minutes: float | None, steps: int | None) -> Recipe:
     return recipe.changed(training=recipe.training.changed(minutes=minutes, steps=steps))

@@ -23,7 +23,7 @@ _LOCK_NAME = ".lock"
 
 @dataclass(frozen=True)
 class TrainingFolder:
-    """`NAME.training`. It may be deleted once the model is written."""
+    """The folder `NAME.training`. It may be deleted once the model is written."""
 
     path: Path
 
@@ -51,7 +51,7 @@ class TrainingFolder:
         return self.path / _RUNS_NAME / name.rpartition(".")[0]
 
     def require_usable(self, *, resume: bool, overwrite: bool) -> None:
-        """Refuse to lose a run by accident, or to resume one that is damaged or not there."""
+        """Refuse to overwrite a run by accident, or to resume a damaged or missing one."""
         if not self.recipe_file.exists():
             require_work_folder(self.path, names=[_LOCK_NAME])
         checkpoints = list((self.path / _RUNS_NAME).rglob(CHECKPOINT_NAME))
@@ -62,12 +62,12 @@ class TrainingFolder:
                 load_checkpoint(checkpoint.parent)
         elif checkpoints and not overwrite:
             raise InputError(
-                f"{self.path} holds an earlier run. Go on with it by --resume, or start afresh "
-                "by --overwrite."
+                f"{self.path} holds an earlier run. Pass --resume to continue it, or --overwrite "
+                "to start again."
             )
 
     def require_continued_by(self, names: Iterable[str]) -> None:
-        """Refuse a plan that would put other models in the place of those that were begun."""
+        """Refuse to resume if the planned models do not include all those that were started."""
         runs = {path.parent for path in (self.path / _RUNS_NAME).glob(f"*/{CHECKPOINT_NAME}")}
         if dropped := sorted(run.name for run in runs - set(map(self.run_folder, names))):
             raise InputError(
@@ -77,7 +77,7 @@ class TrainingFolder:
 
     @contextlib.contextmanager
     def claimed(self, recipes: Mapping[str, Recipe], *, resume: bool) -> Iterator[None]:
-        """Keep other runs out and, unless resuming, clear away the last one."""
+        """Lock the folder and, unless resuming, delete the checkpoints and logs of the last run."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -91,10 +91,8 @@ class TrainingFolder:
                 with Stage(self.path / _RUNS_NAME).claimed() as runs:
                     put_in_place([runs])  # With nothing staged, this removes them in one step.
             # A resumed run may get a new limit; any other change is about to be refused.
-            if not resume or self._is_run_of(recipes["MR"]):
+            settings = recipes["MR"].apart_from_limits()
+            if not resume or load_recipe(self.recipe_file).apart_from_limits() == settings:
                 with replacing(self.recipe_file) as partial:
                     partial.write_bytes(recipe_as_toml(recipes["MR"], recipes["CBCT"]).encode())
             yield
-
-    def _is_run_of(self, recipe: Recipe) -> bool:
-        return load_recipe(self.recipe_file).apart_from_limits() == recipe.apart_from_limits()

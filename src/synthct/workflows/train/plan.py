@@ -1,6 +1,4 @@
-"""Which models one `train` call makes, and from which cases."""
-
-from __future__ import annotations
+"""Decide which models one `train` call makes, and from which cases."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -19,11 +17,7 @@ MEMBER_SUFFIX = ".model"
 
 @dataclass(frozen=True)
 class ModelPlan:
-    """One model to train.
-
-    Attributes:
-        name: Its folder in a set of models, such as `MR-AB-fold1.model`.
-    """
+    """One model to train. `name` is its folder in a set of models, as in `MR-AB-fold1.model`."""
 
     name: str
     region: str | None
@@ -47,21 +41,21 @@ def plan_models(
         groups[case.modality, case.region if per_region else None].append(case)
     if not groups:
         raise InputError(
-            "Every pair was left out; `synthct prepare` says why. To learn from them all the "
-            "same, prepare them with --keep-flagged."
+            "Every pair was left out; `synthct prepare` says why. To train on them "
+            "anyway, prepare them with --keep-flagged."
         )
     plans = []
     for (modality, region), group in sorted(groups.items(), key=lambda item: str(item[0])):
         _require_same_channels({case.name: case.channels for case in group})
         name = safe_name(f"{modality}-{region}" if region else modality)
         if folds is None:
-            held = {name: [case.split == "validation" for case in group]}
+            is_validation = {name: [case.split == "validation" for case in group]}
         else:
             fold = fold_of_patients(group, folds)
-            held = {
+            is_validation = {
                 f"{name}-fold{n + 1}": [fold[c.patient] == n for c in group] for n in range(folds)
             }
-        for member, marks in held.items():
+        for member, marks in is_validation.items():
             validation = [case for case, mark in zip(group, marks, strict=True) if mark]
             training = [case for case, mark in zip(group, marks, strict=True) if not mark]
             if not training:
@@ -71,7 +65,7 @@ def plan_models(
 
 
 def require_plannable(cases: Sequence[Case], *, per_region: bool, folds: int | None) -> None:
-    """Refuse, before they are prepared, raw cases whose listing shows that `plan_models` would."""
+    """Make the checks of `plan_models` that the case list allows, before the slow preparation."""
     usable = [case for case in cases if not case.problem]
     if per_region:
         _require_regions(usable)
@@ -88,7 +82,7 @@ def require_plannable(cases: Sequence[Case], *, per_region: bool, folds: int | N
 def require_prepared_as_asked(
     data: PreparedData, asked: Preparation, *, named: bool, changes: Collection[str]
 ) -> None:
-    """Prepared data keeps its preparation, so refuse `changes` or a `named` recipe with another."""
+    """Refuse `changes`, or a recipe `named` by the user, that conflict with the prepared data."""
     differences = [
         f"--set preparation.{key}={str(value).lower()}"
         for key, value in data.manifest().preparation
@@ -109,10 +103,10 @@ def _require_regions(cases: Sequence[Case | PreparedCase]) -> None:
 
 
 def _require_same_channels(channels: Mapping[str, Sequence[str]]) -> None:
-    fullest = max(channels, key=lambda name: len(channels[name]))
+    most_complete = max(channels, key=lambda name: len(channels[name]))
     for name, own in channels.items():
-        if own != channels[fullest]:
+        if own != channels[most_complete]:
             raise InputError(
-                f"{name} has the channels {', '.join(own)}, but {fullest} has "
-                f"{', '.join(channels[fullest])}. Add what is missing, or take the case out."
+                f"{name} has the channels {', '.join(own)}, but {most_complete} has "
+                f"{', '.join(channels[most_complete])}. Add what is missing, or take the case out."
             )

@@ -1,7 +1,5 @@
 """The report of `synthct train`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,23 +22,20 @@ _NOT_COMMISSIONED = (
 def training_page(
     result: Trained, cases: Sequence[PreparedCase], source: object, *, anonymous: bool
 ) -> Page:
-    """Compose the report of `train`."""
     scores = [model.validation.mae for model in result.models if model.validation]
     headline = f"validation MAE {np.mean(scores):.1f} HU" if scores else "not validated"
     failures = result.prepared.failures if result.prepared else ()
-    remarks = [_NOT_COMMISSIONED]
-    if failures:
-        remarks.insert(0, f"{len(failures)} cases gave no pair.")
+    remarks = [f"{len(failures)} cases gave no pair."] if failures else []
     notes = [*result.notes, *(f"{failure.case}: {failure.reason}" for failure in failures)]
     numbered = dict(enumerate(result.models, 1))
     sections = [
         *(_model_section(f"Model {n}", model) for n, model in numbered.items()),
-        Section("Cases, worst first", [_cases(cases, anonymous=anonymous)]),
+        Section("Cases, worst first", [_case_table(cases, anonymous=anonymous)]),
         Section("Notes", [Notes(notes)]),
         Section("Recipe", [Facts.of({"parameters": result.parameters, **dict(result.recipe)})]),
     ]
     subject = {"Cases": source} | {f"Model {n}": model.folder for n, model in numbered.items()}
-    banner = Banner("not checked", f"No verdict: {headline}", remarks)
+    banner = Banner("not checked", f"No verdict: {headline}", [*remarks, _NOT_COMMISSIONED])
     return Page("Training", banner, subject, sections, [case.name for case in cases])
 
 
@@ -67,7 +62,7 @@ def _model_section(title: str, model: TrainedModel) -> Section:
     return Section(title, [Facts.of(facts), *charts])
 
 
-def _cases(cases: Sequence[PreparedCase], *, anonymous: bool) -> Table:
+def _case_table(cases: Sequence[PreparedCase], *, anonymous: bool) -> Table:
     rows = sorted(map(pair_row, cases), key=lambda row: row.rank)
     lines = [
         (

@@ -23,13 +23,13 @@ class TrainedModel:
 
 @dataclass(frozen=True)
 class Trained:
-    """What `train` made, or with `dry_run` would make.
+    """The result of `train`. With `dry_run`, it holds only the recipe and the parameter count.
 
     Attributes:
-        recipe: In full; with several models, the first one's.
-        parameters: Of the synthesis network.
-        prepared: What became of the cases, if they were prepared in this call.
-        is_leader: False in all but one process of a cluster.
+        recipe: The complete recipe. With several models, it is that of the first.
+        parameters: The number of parameters in the synthesis network.
+        prepared: The result of preparing the cases, if they were prepared in this call.
+        is_leader: True only in the rank 0 process of distributed training.
     """
 
     recipe: Recipe

@@ -7,11 +7,11 @@ _UID = r"\d+(?:\.\d+){5,}"
 _DISTINCTIVE_BYTES = 5
 
 
-class Hider:
-    """Blanks UIDs and known names, such as a patient's in the name of a structure.
+class Redactor:
+    """Redact UIDs and known names from text, such as a patient's name in a structure's name.
 
-    A short name is blanked only where it is a word of its own, and an initial or a number of two
-    digits never. Length is in UTF-8 bytes, so that a Chinese name counts as it should.
+    A short name is redacted only as a whole word. Initials and two-digit numbers are never
+    redacted. Length is counted in UTF-8 bytes, so that a Chinese name does not count as short.
     """
 
     def __init__(self, private: Iterable[str]) -> None:
