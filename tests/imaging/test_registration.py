@@ -9,7 +9,7 @@ from synthct.core.grid import transform_points
 from synthct.core.verdict import overall
 from synthct.imaging.phantom import pelvis_phantom
 from synthct.imaging.registration import register
-from synthct.imaging.registration.checks import deformation_checks, volume_ratios
+from synthct.imaging.registration.checks import deformation_checks, jacobian_determinants
 from synthct.imaging.registration.similarity import across_contrasts, local_correlation
 from synthct.sampling.resample import Warp, resample
 
@@ -107,7 +107,7 @@ def test_an_empty_mask_is_refused():
 )
 def test_folding_and_crushing_fail(stretch, failed):
     field = GRID.points_mm(np.moveaxis(np.indices(GRID.shape), 0, -1)) * (0, 0, stretch)
-    assert volume_ratios(field, GRID) == pytest.approx(1 + stretch, abs=1e-4)
+    assert jacobian_determinants(field, GRID) == pytest.approx(1 + stretch, abs=1e-4)
     checks = deformation_checks(Warp(np.eye(4), field, GRID), BODY)
     assert next((check.name for check in checks if check.status == "fail"), None) == failed
 

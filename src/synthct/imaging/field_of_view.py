@@ -1,4 +1,4 @@
-"""Tell where a scanner measured from where an image was only padded."""
+"""Find a scan's field of view: the voxels that were measured and are not padding."""
 
 import numpy as np
 
@@ -9,15 +9,15 @@ from synthct.imaging.morphology import axial, on_axes_of
 
 _CIRCLE_TRIALS = 200
 _CIRCLE_TOLERANCE_VOXELS = 1.5
-_LEAST_SHARE_ON_CIRCLE = 0.25
+_MIN_SHARE_ON_CIRCLE = 0.25
 _SHORTEST_CUT_MM = 40.0
 
 
 def field_of_view(scan: Scan, *, modality: Modality) -> Volume:
-    """Return True where `scan` has data: its own record of that, or else what its voxels show.
+    """Return the scan's stored field of view, or else estimate it from the voxels.
 
     Constant slices are padding. A CBCT measures a cylinder, perhaps with cone-shaped ends. An MR
-    that was turned and resampled is cut off along straight lines, with zeros beyond them.
+    that was rotated and resampled is cut off along straight lines, with zeros beyond them.
     """
     if scan.field_of_view is not None:
         return scan.field_of_view
@@ -37,7 +37,7 @@ def field_of_view(scan: Scan, *, modality: Modality) -> Volume:
 
 
 def _cylinder(data: Array, pixel_mm: Floats) -> Array:
-    """Air is often clipped to the padding's value, so only part of the circle may be seen."""
+    """Fit a CBCT's cylinder. Air is often clipped to the padding value, hiding part of it."""
     footprint = np.asarray(data.any(axis=0))
     rim = _rim(footprint)
     rim = rim[((rim > 0) & (rim < np.subtract(footprint.shape, 1))).all(axis=1)]
@@ -75,11 +75,11 @@ def _circle_centre(points: Floats, tolerance: float) -> Floats | None:
     distances = np.linalg.norm(points - fit(triples)[:, None], axis=-1)
     on_circle = distances > np.percentile(distances, 99, axis=1, keepdims=True) - tolerance
     best = on_circle[on_circle.sum(axis=1).argmax()]
-    return fit(points[best]) if best.mean() >= _LEAST_SHARE_ON_CIRCLE else None
+    return fit(points[best]) if best.mean() >= _MIN_SHARE_ON_CIRCLE else None
 
 
 def _within_cuts(data: Array, pixel_mm: Floats) -> Array:
-    """Only the long edges of the data's hull are cuts; short ones follow the skin."""
+    """Return the pixels inside the long edges of the data's convex hull. Short edges are skin."""
     from scipy.spatial import ConvexHull
 
     inside = np.ones(data.shape, bool)

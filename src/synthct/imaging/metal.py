@@ -1,4 +1,4 @@
-"""Find metal in an image in HU, and say where its artefacts lie."""
+"""Find metal in an image in HU, and the region that its artefacts affect."""
 
 import itertools
 import math
@@ -18,8 +18,8 @@ _SMALLEST_IMPLANT_CM3 = 1.0  # A screw. Markers and clips are far smaller, even 
 _TALLEST_DENTAL_WORK_MM = 40.0
 _WIDEST_HEAD_MM = 220.0
 _MOUTH_DEPTH = 0.5  # The teeth lie within this share of the head, from its front.
-_MOST_NAMED = 4
-_LEAST_SHADOW_MM = 5.0
+_MAX_NAMED = 4
+_MIN_SHADOW_MM = 5.0
 _SHADOW_PER_RADIUS = {"CBCT": 1.5, "MR": 2.5}
 _BAND_LENGTH_PER_RADIUS = 40.0
 
@@ -53,7 +53,7 @@ class Metal:
         """Name the metal, and ask for review if any of it is an implant.
 
         Args:
-            image: What the metal was found in, such as `The sCT`.
+            image: The image's name in the message, such as `The sCT`.
             remedy: What was done about an implant, and what the user should do.
         """
         if not self.pieces:
@@ -66,7 +66,7 @@ class Metal:
                 "of the size and place of markers, clips or dental work."
             )
             return Check("metal", "pass", message, self.pieces[0].centre_mm)
-        sizes = ", ".join(f"{piece.volume_cm3:.1f}" for piece in implants[:_MOST_NAMED])
+        sizes = ", ".join(f"{piece.volume_cm3:.1f}" for piece in implants[:_MAX_NAMED])
         message = (
             f"{image} shows {len(implants)} metal implant(s) of {sizes} cm3, at up to "
             f"{max(piece.peak_hu for piece in implants):.0f} HU. {remedy}"
@@ -75,7 +75,7 @@ class Metal:
 
 
 def find_metal(hu: Volume, *, body: Volume) -> Metal:
-    """Return what is denser than any bone within `body`, which is on the same grid."""
+    """Return the voxels inside `body` that are denser than any bone."""
     mask = hu.with_array((hu.array > METAL_ABOVE_HU) & body.array)
     if not mask.array.any():
         return Metal(mask, ())
@@ -109,39 +109,35 @@ def _is_dental(box: Box, centre: Array, body: Array, spacing_mm: Array) -> bool:
     is_whole = columns.start > 0 and columns.stop < body.shape[2]
     width_mm = (columns.stop - columns.start) * spacing_mm[2]
     depth = (row - rows.start) / (rows.stop - rows.start)
-    return bool(
-        is_whole
-        and height_mm <= _TALLEST_DENTAL_WORK_MM
-        and width_mm <= _WIDEST_HEAD_MM
-        and depth <= _MOUTH_DEPTH
-    )
+    is_head = is_whole and width_mm <= _WIDEST_HEAD_MM
+    return bool(is_head and height_mm <= _TALLEST_DENTAL_WORK_MM and depth <= _MOUTH_DEPTH)
 
 
 def shadow(metal: Volume, *, modality: Literal["MR", "CBCT"]) -> Volume:
-    """Return where a mask of metal hides the anatomy. It reaches further from a larger piece.
+    """Return the region in which metal artefacts hide the anatomy. It grows with the metal.
 
-    A CBCT has streaks round each piece and dark bands between them, in the pieces' own slices. An
-    MR has a void all round each.
+    A CBCT has streaks around each piece and dark bands between them, in the pieces' own slices. An
+    MR has a void all around each.
     """
     upright = axial(metal)
     result, spacing_mm = np.zeros(upright.grid.shape, bool), upright.grid.spacing_mm
     for level in np.flatnonzero(upright.array.any(axis=(1, 2))):
         labels, count = ndimage.label(upright.array[level], np.ones((3, 3)))
         radii_mm = np.sqrt(np.bincount(labels.ravel())[1:] * spacing_mm[1:].prod() / np.pi)
-        reach_mm = _LEAST_SHADOW_MM + _SHADOW_PER_RADIUS[modality] * radii_mm.max()
+        reach_mm = _MIN_SHADOW_MM + _SHADOW_PER_RADIUS[modality] * radii_mm.max()
         cores = labels > 0
         if modality == "CBCT" and count > 1:
             cores |= _bands(labels, radii_mm, spacing_mm[1:])
         margin = np.ceil(reach_mm / spacing_mm).astype(int)
         _, rows, columns = bounding_box(cores[None], margin=margin.tolist())
         away_mm = ndimage.distance_transform_edt(~cores[rows, columns], spacing_mm[1:])
-        slices = margin[0] if modality == "MR" else math.ceil(_LEAST_SHADOW_MM / spacing_mm[0])
+        slices = margin[0] if modality == "MR" else math.ceil(_MIN_SHADOW_MM / spacing_mm[0])
         result[max(level - slices, 0) : level + slices + 1, rows, columns] |= away_mm <= reach_mm
     return on_axes_of(upright.with_array(result), metal.grid)
 
 
 def _bands(labels: Array, radii_mm: Array, pixel_mm: Array) -> Array:
-    """Draw a band between each two pieces of a slice that are large enough for their distance."""
+    """Return the dark bands between pieces of metal in a slice that are large for their gap."""
     from PIL import Image, ImageDraw
 
     centres = np.array(ndimage.center_of_mass(labels > 0, labels, range(1, len(radii_mm) + 1)))

@@ -44,7 +44,7 @@ def dilate(mask: Array, steps: int = 1, *, within: Array | None = None) -> Array
 
 
 def erode(mask: Array, steps: int = 1) -> Array:
-    """Shrink by an octagon of this radius in voxels. The edge of the array does not eat in."""
+    """Shrink by an octagon of this radius in voxels. The array's edge causes no erosion."""
     result = dilate(~mask, steps)
     return np.invert(result, out=result)
 
@@ -55,7 +55,7 @@ def cached_slabs(values: Array) -> list[slice]:
 
 
 def over_squares(pick: np.ufunc, values: Array) -> Array:
-    """Return `np.maximum` or `np.minimum` of the 3 x 3 pixels round each."""
+    """Reduce the 3 x 3 neighbourhood of each pixel with `pick`, such as `np.maximum`."""
     rows = _along_rows(pick, values)
     result = rows.copy()
     pick(result[..., 1:, :], rows[..., :-1, :], out=result[..., 1:, :])
@@ -74,7 +74,7 @@ def _along_rows(pick: np.ufunc, values: Array) -> Array:
 
 
 def fill_holes(mask: Array) -> Array:
-    """Fill what each slice encloses."""
+    """Fill the enclosed holes within each slice."""
     in_plane = np.zeros((3, 3, 3), bool)
     in_plane[1] = ndimage.generate_binary_structure(2, 1)
     labels, count = ndimage.label(~mask, in_plane)

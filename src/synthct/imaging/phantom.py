@@ -1,7 +1,5 @@
 """A generated male pelvis, as CT, CBCT and two kinds of MR, for tests and demonstrations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -29,13 +27,13 @@ _CBCT_RADIUS_MM = 195.0
 
 @dataclass(frozen=True, eq=False)
 class Phantom:
-    """One patient, lying the same in every image. The patient's centre is near (0, 0, 0).
+    """Aligned images of one synthetic patient, whose centre is near (0, 0, 0).
 
     Attributes:
-        ct: In HU, with 10 HU of noise in the body.
-        t1: Fat is about 1000, under a mild bias field.
-        truefisp: Low-field: fluid is brightest, with much noise and bias.
-        cbct: Cupped, shaded and noisy, with -1000 beyond a cylinder that holds the body.
+        ct: The CT in HU, with 10 HU of noise in the body.
+        t1: A T1-weighted MR with a mild bias field, in which fat is about 1000.
+        truefisp: A low-field MR with much noise and bias, in which fluid is brightest.
+        cbct: A CBCT with cupping, shading and noise, and -1000 outside its field of view.
         body: The true outline.
         structures: PTV, Prostate, Bladder, Rectum, FemoralHead_L and FemoralHead_R.
         marker_mm: The centre of a ball on the patient's left, the brightest thing in each image.
@@ -62,8 +60,8 @@ def pelvis_phantom(
     """Return patient number `seed`, on an axial grid with its own frame of reference.
 
     Args:
-        seed: Sets the build, the places of the organs and the noise.
-        spacing_mm: As (slice, row, column). The anatomy does not depend on it.
+        seed: Sets the body's size, the positions of the organs and the noise.
+        spacing_mm: The voxel size as (slice, row, column). The anatomy does not depend on it.
         extent_mm: The size of the image, in the same order.
         gas: False gives the same patient without the gas in the rectum.
     """
@@ -94,29 +92,22 @@ def pelvis_phantom(
 
 
 class _Canvas:
-    """Paints ellipsoids with partial volume. Places are those of a patient of average build."""
+    """Paints ellipsoids with partial volume. Coordinates are those of an average-sized patient."""
 
     def __init__(self, grid: Grid, *, build: Floats) -> None:
         self.grid, self.build = grid, build
         self.tissues = np.empty((3, *grid.shape), np.float32)
         self.tissues.T[:] = _AIR
         self.steps_mm = grid.spacing_mm[::-1]
-        self.axes_mm = [
-            (start + step * np.arange(size)).astype(np.float32)
-            for start, step, size in zip(
-                grid.origin_mm, self.steps_mm, grid.shape[::-1], strict=True
-            )
-        ]
+        axes = zip(grid.origin_mm, self.steps_mm, grid.shape[::-1], strict=True)
+        self.axes_mm = [(start + step * np.arange(n)).astype(np.float32) for start, step, n in axes]
 
     def paint(self, tissue: Sequence[float] | None, centre: ArrayLike, radii: ArrayLike) -> Array:
         """Paint an ellipsoid, given by (x, y, z), unless `tissue` is None. Return its mask."""
         centre_mm, radii_mm = np.multiply(centre, self.build), np.multiply(radii, self.build)
-        spans = [
-            slice(*np.searchsorted(axis, [at - reach, at + reach]))
-            for axis, at, reach in zip(
-                self.axes_mm, centre_mm, radii_mm + self.steps_mm, strict=True
-            )
-        ]
+        reach_mm = radii_mm + self.steps_mm
+        limits = zip(self.axes_mm, centre_mm - reach_mm, centre_mm + reach_mm, strict=True)
+        spans = [slice(*np.searchsorted(axis, ends)) for axis, *ends in limits]
         box = tuple(spans[::-1])
         x, y, z = (
             (axis[span] - float(at)) / float(radius)

@@ -37,23 +37,20 @@ def _banded_product(matrix: Array, array: Array, *, order: Literal["C", "F"] = "
 def smooth(
     volume: Volume, sigma_mm: ArrayLike, *, onto: Grid | None = None, weight: Array | None = None
 ) -> Volume:
-    """Return the Gaussian-weighted mean round each voxel, in float32.
+    """Return the Gaussian-weighted mean around each voxel, in float32.
 
     Args:
-        volume: What to smooth.
-        sigma_mm: One width, or one for each array axis. At least half a voxel is used.
-        onto: A grid with the same axis directions; by default the volume's own.
-        weight: How much each voxel counts. Where none near counts, the result is the overall mean.
+        sigma_mm: One sigma, or one for each array axis. At least half a voxel is used.
+        onto: The output grid, with the same axis directions; by default the volume's own.
+        weight: Each voxel's weight. Where all nearby weights are 0, the result is the overall mean.
     """
     grid = onto or volume.grid
     to_source = np.linalg.inv(volume.grid.affine) @ grid.affine
     sigmas = np.maximum(np.asarray(sigma_mm) / volume.grid.spacing_mm, 0.5)
-    matrices = [
-        gaussian_rows(to_source[axis, axis] * np.arange(new) + to_source[axis, 3], old, sigma)
-        for axis, (new, old, sigma) in enumerate(
-            zip(grid.shape, volume.grid.shape, sigmas, strict=True)
-        )
-    ]
+    matrices = []
+    for axis in range(3):
+        centres = to_source[axis, axis] * np.arange(grid.shape[axis]) + to_source[axis, 3]
+        matrices.append(gaussian_rows(centres, volume.grid.shape[axis], sigmas[axis]))
     values = volume.array.astype(np.float32, copy=False)
     if weight is None:
         return Volume(along_axes(matrices, values), grid)

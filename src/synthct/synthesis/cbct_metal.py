@@ -1,6 +1,4 @@
-"""Find the metal in a CBCT, which a network cannot draw: its scale ends at 3071 HU."""
-
-from __future__ import annotations
+"""Copy a CBCT's metal into its sCT, since the network's output is limited to 3071 HU."""
 
 import numpy as np
 

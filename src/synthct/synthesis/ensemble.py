@@ -36,18 +36,18 @@ _COMPARED = np.s_[:, ::4, ::4]
 
 @dataclass(frozen=True, eq=False)
 class Synthesis:
-    """What an ensemble made of a scan.
+    """An ensemble's sCT of one scan, with the intermediate results that its checks need.
 
     Attributes:
-        sct: Float32 HU on the scan's grid.
+        sct: The sCT in float32 HU, on the scan's grid.
         scan: The input, with the model's channels only.
-        source: What the first model was given, after any bias correction.
+        source: The first model's input, after any bias correction.
         raw_error: The first model's uncalibrated expected error, in units of 1000 HU, on its own
             grid; None if its method has none.
         disagreement_hu: The mean distance of the models' results from their mean, in the body;
             None for one model.
-        features: What each model saw in the body; see `body_features`.
-        metal: What was copied into the sCT from a CBCT; None for an MR.
+        features: Each model's feature vectors in the body; see `body_features`.
+        metal: The metal that was copied into the sCT from a CBCT; None for an MR.
     """
 
     sct: Volume
@@ -107,7 +107,7 @@ class Ensemble:
         return modalities.pop() if len(modalities) == 1 else None
 
     def chosen_for(self, modality: Modality | None, region: str | None) -> Ensemble:
-        """Keep only the models for such a scan, or refuse it."""
+        """Keep only the models for this modality and region, or raise if there are none."""
         chosen = replace(self, models=models_for(self.models, modality=modality, region=region))
         for model in chosen.models:
             self.method_settings(model)
@@ -129,11 +129,8 @@ class Ensemble:
         """Return every setting that affects the voxels."""
         first = self.models[0]
         own = self.method_settings(first).model_dump(include=set(first.method.prediction_keys))
-        return own | {
-            "mirror": self.mirror,
-            "seed": self.seed,
-            "precision": self.hardware.precision,
-        }
+        precision = self.hardware.precision
+        return own | {"mirror": self.mirror, "seed": self.seed, "precision": precision}
 
     def synthesise(self, scan: Scan, *, mask: Volume | None, progress: Progress) -> Synthesis:
         """Return the mean sCT, with air outside `mask`, or by default beyond the skin."""
@@ -201,21 +198,18 @@ def run_network(
 ) -> NetworkResult:
     """Resample a source onto the network's grid, run the method, and resample the result back."""
     values, grid = to_network(source, recipe)
-    logger.info("Running %s on %s, on %s.", recipe.method, grid, hardware.device)
+    logger.info("Running %s on %s voxels, on %s.", recipe.method, grid.shape, hardware.device)
     method.network.to(hardware.device)
     with torch.no_grad(), hardware.autocast():
-        sct, error = method.synthesise(
-            torch.from_numpy(values), settings, seed=seed, progress=progress
-        )
+        image = torch.from_numpy(values)
+        sct, error = method.synthesise(image, settings, seed=seed, progress=progress)
         if mirror:
-            other = method.synthesise(
-                torch.from_numpy(values).flip(-1), settings, seed=seed, progress=progress
-            )
+            other = method.synthesise(image.flip(-1), settings, seed=seed, progress=progress)
             for mean, mirrored in zip((sct, error), other, strict=True):
                 if mean is not None and mirrored is not None:
                     mean.lerp_(mirrored.flip(-1), 0.5)
     features = body_features(method, values, grid, source.body)
-    del values
+    del values, image
     raw_error = None if error is None else Volume(error.numpy(), grid)
     on_scan = from_network(Volume(sct.numpy(), grid), source.body.grid, recipe.preprocessing)
     return NetworkResult(on_scan, raw_error, features)

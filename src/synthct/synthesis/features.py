@@ -1,6 +1,4 @@
-"""What a network sees in a scan: its own features, at places spread over the body."""
-
-from __future__ import annotations
+"""Sample a network's feature vectors at positions spread over the body."""
 
 from typing import Any
 
@@ -14,16 +12,14 @@ from synthct.learning.method import Method
 from synthct.sampling.resample import resample
 
 _SLICES = 16
-_MOST_PLACES = 2000
+_MAX_FEATURES = 2000
 _BODY_STEP = 2  # Features are far coarser than the network's grid, so the body may be too.
 
 
 def body_features(method: Method[Any], values: Array, grid: Grid, body: Volume) -> Array | None:
-    """Return unit vectors, (place, feature), in random order; None if the method has no features.
+    """Return unit feature vectors, one per row in random order; None if the method has none.
 
-    Args:
-        values, grid: What `to_network` made of a scan.
-        body: Of that scan.
+    `values` and `grid` are the result of `to_network`, and `body` is the same scan's body mask.
     """
     coarse = grid.crop(np.s_[:, ::_BODY_STEP, ::_BODY_STEP])
     inside = resample(body, coarse, fill=0, interpolation="nearest").array
@@ -35,11 +31,11 @@ def body_features(method: Method[Any], values: Array, grid: Grid, body: Volume) 
         maps = method.features(torch.from_numpy(values), slices.tolist())
     if maps is None:
         return None
-    # Single features tell tissues apart. With their neighbours they tell how tissues are arranged.
+    # Single features identify tissues. Pooling with their neighbours captures their arrangement.
     maps = functional.avg_pool2d(maps.float(), 3, stride=1, padding=1, count_include_pad=False)
     rows, columns = map(_middles, maps.shape[2:], inside.shape[1:])
     vectors = maps.movedim(1, -1).cpu().numpy()[inside[np.ix_(slices, rows, columns)]]
-    chosen = np.random.default_rng(0).permutation(len(vectors))[:_MOST_PLACES]
+    chosen = np.random.default_rng(0).permutation(len(vectors))[:_MAX_FEATURES]
     return unit_vectors(np.nan_to_num(vectors[chosen]))
 
 
@@ -50,5 +46,5 @@ def unit_vectors(vectors: Array) -> Array:
 
 
 def _middles(parts: int, length: int) -> Array:
-    """Return the index of the middle of each of so many equal parts of a length."""
+    """Divide `length` into equal parts, and return the index of the middle of each."""
     return ((np.arange(parts) + 0.5) * length / parts).astype(int)

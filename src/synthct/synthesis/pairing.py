@@ -1,6 +1,4 @@
-"""Lay a CT over its MR or CBCT, and say where the two can be learned from."""
-
-from __future__ import annotations
+"""Register a CT to its MR or CBCT, and mask the voxels that are fit for training."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -21,7 +19,7 @@ from synthct.imaging.morphology import axial, dilate, erode
 from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.preprocessing import Source
 
-_MOST_IMPLANT_CM3 = 5.0
+_MAX_IMPLANT_CM3 = 5.0
 _SKIN_MM = 5.0
 # Tendons and ligaments are as dark as gas on an MR, but thinner and denser than this.
 _THINNEST_GAS_MM = {"MR": 8.0, "CBCT": 2.0}
@@ -33,9 +31,9 @@ class RegisteredPair:
     """A source, and on its grid the CT and two masks.
 
     Attributes:
-        ct_hu: Its edge values repeat where it has no data.
+        ct_hu: The registered CT. Its edge values repeat where it has no data.
         measured: Where both scans have data.
-        disputed: Gas seen in only one scan, and metal with its surroundings.
+        disputed: The mask of gas that only one scan shows, and of metal with its artefacts.
     """
 
     source: Source
@@ -53,7 +51,7 @@ def make_pair(
     mask: Volume | None = None,
     links: FrameLinks | None = None,
 ) -> tuple[RegisteredPair, list[Check]]:
-    """Return the pair and what was found in it. `mask` limits where it is learned from."""
+    """Return the registered pair and its checks. `mask` limits the region used for training."""
     body = body_mask(scan, modality=modality)
     source = Source.of(scan, modality=modality, body=body).corrected(preparation)
     seen = axial(field_of_view(scan, modality=modality))
@@ -112,27 +110,25 @@ def _align(
 def _moved_gas(source: Source, ct_hu: Array) -> Array:
     """Return pockets under the skin that are gas in one scan and soft tissue in the other."""
     body, modality = source.body.array, source.modality
-    dark, lit = np.ones_like(body), np.zeros_like(body)
+    dark, bright = np.ones_like(body), np.zeros_like(body)
     for image in source.channels.values():
-        air, tissue = (
-            float(np.percentile(image.array[::2, ::4, ::4], 0.5)),
-            np.median(image.array[body]),
-        )
+        air = float(np.percentile(image.array[::2, ::4, ::4], 0.5))
+        tissue = np.median(image.array[body])
         dark &= image.array < air + 0.3 * (tissue - air)
-        lit |= image.array > air + 0.7 * (tissue - air)
-    only_in_ct = lit & (ct_hu < -500)
+        bright |= image.array > air + 0.7 * (tissue - air)
+    only_in_ct = bright & (ct_hu < -500)
     only_in_source = dark & (ct_hu > GAS_BELOW_HU) & (ct_hu < _DENSEST_BOWEL_HU[modality])
-    radius = _steps(_THINNEST_GAS_MM[modality] / 2, source)
+    radius = _pixels(_THINNEST_GAS_MM[modality] / 2, source)
     pockets = dilate(erode(only_in_ct), 3) | dilate(erode(only_in_source, radius), radius + 2)
-    return np.asarray(pockets & erode(body, _steps(_SKIN_MM, source)))
+    return np.asarray(pockets & erode(body, _pixels(_SKIN_MM, source)))
 
 
 def _metal_check(metal: Metal) -> Check:
-    if sum(piece.volume_cm3 for piece in metal.implants) < _MOST_IMPLANT_CM3:
+    if sum(piece.volume_cm3 for piece in metal.implants) < _MAX_IMPLANT_CM3:
         return metal.check(image="The CT", remedy="It and its streaks are kept out of the loss.")
     remedy = "So large an implant spoils both scans far beyond itself."
     return replace(metal.check(image="The CT", remedy=remedy), status="fail")
 
 
-def _steps(distance_mm: float, source: Source) -> int:
+def _pixels(distance_mm: float, source: Source) -> int:
     return max(round(distance_mm / float(source.body.grid.spacing_mm[1:].mean())), 1)

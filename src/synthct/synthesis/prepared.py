@@ -3,8 +3,6 @@
 It holds the cases' names as the user gave them, but nothing from a DICOM patient, study or UID.
 """
 
-from __future__ import annotations
-
 import contextlib
 import zipfile
 import zlib
@@ -37,10 +35,10 @@ Split: TypeAlias = Literal["training", "validation", "test", "left out"]
 
 
 class PairFacts(Settings):
-    """What is known of a pair from its own files.
+    """The metadata of a pair that comes from its own files, not from the cohort.
 
     Attributes:
-        key: Stands for the files' content and the preparation, and names the pair's file.
+        key: A checksum of the files' content and the preparation. It names the pair's file.
         fingerprint, ct_fingerprint: One-way hashes of the voxels.
     """
 
@@ -91,9 +89,8 @@ class PreparedData:
 
     def manifest(self) -> Manifest:
         path = self.folder / MANIFEST_NAME
-        return parse_settings(
-            Manifest, read_versioned_json(path, newest=PREPARED_FORMAT), name=path
-        )
+        stored = read_versioned_json(path, newest=PREPARED_FORMAT)
+        return parse_settings(Manifest, stored, name=path)
 
     def facts(self, key: str) -> PairFacts | None:
         """Return what is stored under a key, or None if the pair must be made (again)."""
@@ -136,7 +133,7 @@ class PreparedData:
 
     @contextlib.contextmanager
     def _opened(self, key: str) -> Iterator[Mapping[str, Array]]:
-        """Each array is unpacked only when it is asked for."""
+        """Open a pair's file. Each array is decompressed only when it is accessed."""
         try:
             with self._path(key).open("rb") as file, np.load(file) as arrays:
                 yield arrays

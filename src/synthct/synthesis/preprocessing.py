@@ -132,9 +132,8 @@ def _levels(values: Array, source: Source, preprocessing: Preprocessing) -> tupl
     bright = float(np.percentile(inside, _BRIGHT_PERCENTILE))
     # Leaving out air and lung makes the level the same for a tight and a loose mask.
     if preprocessing.normalisation == "soft-tissue":
-        tissue = np.median(
-            inside[inside >= min((air + float(np.percentile(inside, 80))) / 2, bright)]
-        )
+        threshold = min((air + float(np.percentile(inside, 80))) / 2, bright)
+        tissue = np.median(inside[inside >= threshold])
     else:
         lit = inside[inside >= min(air + 0.1 * (bright - air), bright)]
         tissue = np.percentile(lit, _BRIGHT_PERCENTILE)

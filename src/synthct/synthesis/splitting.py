@@ -1,6 +1,4 @@
-"""Decide, patient by patient, what is learned from, what validates and what is held back."""
-
-from __future__ import annotations
+"""Split cases by patient into training, validation and test sets."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -38,14 +36,13 @@ def split_cases(
     test_patients: int,
     earlier: Mapping[str, Split],
 ) -> list[PreparedCase]:
-    """Return the cases, checked against one another, each with its split.
+    """Return the cases in the same order, checked against one another, each with its split.
 
     Args:
-        cases: In the order to return.
         preparation: Gives the share for validation, and whether flagged pairs are kept.
-        test_patients: How many to hold back in all.
-        earlier: Splits by CT fingerprint, which those patients keep, so that a growing cohort
-            never moves a test patient into training or the other way.
+        test_patients: The total number of patients in the test set.
+        earlier: The previous splits, by CT fingerprint. Those patients keep their split, so that
+            a growing cohort never moves a patient between the test and training sets.
     """
     kvp = usual_kvp(cases)
     cases = [case.changed(checks=(*case.checks, _voltage_check(case, kvp))) for case in cases]
@@ -86,7 +83,7 @@ def split_cases(
 
 
 def fold_of_patients(cases: Sequence[PreparedCase], folds: int) -> dict[int, int]:
-    """Deal the patients into folds, numbered from 0."""
+    """Assign each patient to a cross-validation fold, numbered from 0."""
     patients = _shuffled_patients(cases)
     if not 2 <= folds <= len(patients):
         raise InputError(f"--folds must be from 2 to the {len(patients)} patients, not {folds}.")

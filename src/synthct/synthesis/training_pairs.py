@@ -1,7 +1,5 @@
 """Derive the trainer's memory-mapped arrays from prepared pairs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +21,7 @@ _LEARNED_RIM_MM = 8.0
 
 
 def with_data_settings(recipe: Recipe, cases: Sequence[PreparedCase]) -> Recipe:
-    """Fill in what the recipe leaves to the data."""
+    """Set the recipe's voxel size to the median of the cases, unless the recipe fixes its grid."""
     preprocessing = recipe.preprocessing
     if preprocessing.spacing_mm or preprocessing.resize_to:
         return recipe
@@ -58,21 +56,20 @@ def training_pairs(
 def _write(folder: Path, pair: RegisteredPair, recipe: Recipe) -> None:
     source, grid = to_network(pair.source, recipe)
 
-    def moved(array: np.ndarray, fill: float | None) -> np.ndarray:
+    def resampled(array: np.ndarray, fill: float | None) -> np.ndarray:
         image = pair.source.body.with_array(array)
         return onto_network_grid(image, grid, recipe.preprocessing, fill=fill)
 
     if recipe.preparation.masked:
         trusted = pair.measured & ~pair.disputed
-        ct_hu = moved(pair.ct_hu, None)
-        use = moved(pair.source.body_and_rim(_LEARNED_RIM_MM).array & trusted, 0) * np.uint8(
-            LEARNED
-        )
+        ct_hu = resampled(pair.ct_hu, None)
+        learned = pair.source.body_and_rim(_LEARNED_RIM_MM).array & trusted
+        use = resampled(learned, 0) * np.uint8(LEARNED)
     else:
         trusted = pair.measured
-        ct_hu = moved(np.where(trusted, pair.ct_hu, np.int16(AIR_HU)), AIR_HU)
+        ct_hu = resampled(np.where(trusted, pair.ct_hu, np.int16(AIR_HU)), AIR_HU)
         use = np.full(grid.shape, LEARNED, np.uint8)
-    use[moved(pair.source.body.array & trusted, 0)] = SCORED
+    use[resampled(pair.source.body.array & trusted, 0)] = SCORED
     if not (use == SCORED).any():
         raise InputError(f"{pair.source.name} has no body left on the network's grid ({grid}).")
     write_pair(folder, source=source, ct_hu=ct_hu, use=use, spacing_mm=grid.spacing_mm)

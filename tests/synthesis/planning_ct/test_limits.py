@@ -10,8 +10,9 @@ from support.phantom_scans import rigid_matrix
 from synthct.core.grid import Grid
 from synthct.core.volume import Volume
 from synthct.imaging.registration.checks import deformation_checks, registration_checks
-from synthct.imaging.registration.pyramid import Level, Subject
+from synthct.imaging.registration.pyramid import Level, MaskedImage
 from synthct.sampling.resample import Warp
+from synthct.synthesis.planning_ct.aligned import AlignedScans, Update
 from synthct.synthesis.planning_ct.checks import set_up_check
 from synthct.synthesis.planning_ct.merging import Merged, Origin
 from synthct.synthesis.planning_ct.result_checks import (
@@ -19,13 +20,12 @@ from synthct.synthesis.planning_ct.result_checks import (
     coverage_check,
     unconfirmed_check,
 )
-from synthct.synthesis.planning_ct.views import Update, Views
 
 GRID = Grid.from_axes((100, 12, 12), spacing_mm=(1, 1, 1))
 ALL = np.ones(GRID.shape, bool)
 WATER = np.zeros(GRID.shape, np.float32)
-VIEWS = Views(GRID, WATER, ALL, ALL, ALL, ~ALL, WATER, ALL, ALL)
-MERGED = Merged(WATER, ALL, ALL * Origin.PLANNING_CT, VIEWS, np.s_[:, :, :], Update(WATER, ALL))
+SCANS = AlignedScans(GRID, WATER, ALL, ALL, ALL, ~ALL, WATER, ALL, ALL)
+MERGED = Merged(WATER, ALL, ALL * Origin.PLANNING_CT, SCANS, np.s_[:, :, :], Update(WATER, ALL))
 
 
 def first(slices):
@@ -34,7 +34,7 @@ def first(slices):
 
 def matched(*, moving=WATER, fixed=WATER, body=ALL, measured=ALL):
     def subject(*arrays):
-        return Subject(*(Volume(array.astype(np.float32), GRID) for array in arrays))
+        return MaskedImage(*(Volume(array.astype(np.float32), GRID) for array in arrays))
 
     level = Level(1, subject(fixed, ALL, ALL), subject(moving, body, measured), ALL, True)
     return registration_checks(level, Warp(np.eye(4)))
@@ -59,14 +59,14 @@ def stored(apart_mm):
 
 
 def coverage(length_mm):
-    views = replace(VIEWS, prior_known=~first(length_mm))
-    return coverage_check(replace(MERGED, views=views), by_model=True)
+    scans = replace(SCANS, prior_known=~first(length_mm))
+    return coverage_check(replace(MERGED, scans=scans), by_model=True)
 
 
 def guessed(length_mm):
-    views = replace(VIEWS, prior_known=~first(length_mm), prior_body=~first(length_mm))
+    scans = replace(SCANS, prior_known=~first(length_mm), prior_body=~first(length_mm))
     origins = np.where(first(length_mm), Origin.GUESS, Origin.PLANNING_CT)
-    return coverage_check(replace(MERGED, views=views, origins=origins), by_model=False)
+    return coverage_check(replace(MERGED, scans=scans, origins=origins), by_model=False)
 
 
 def unconfirmed(length_mm):

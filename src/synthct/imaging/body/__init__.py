@@ -1,4 +1,6 @@
-"""The patient's outline, from one scan alone. In doubt, a voxel counts as body."""
+"""Find the patient's body outline in one scan. An ambiguous voxel counts as body."""
+
+import logging
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from synthct.imaging.field_of_view import field_of_view
 from synthct.imaging.morphology import axial, on_axes_of
 
 __all__ = ["body_mask", "combined", "grey_scale"]
+
+logger = logging.getLogger(__name__)
 
 
 def body_mask(scan: Scan, *, modality: Modality) -> Volume:
@@ -37,15 +41,17 @@ def body_mask(scan: Scan, *, modality: Modality) -> Volume:
 
     skin_level: Array | float
     if modality == "MR":
-        body, skin_level = mr.patient(blocks, part.array)
+        body, skin_level = mr.find_body(blocks, part.array)
     else:
-        body, skin_level = x_ray.patient(blocks, calibrated=modality == "CT")
+        body, skin_level = x_ray.find_body(blocks, calibrated=modality == "CT")
     if not body.any():
         raise InputError(
             f"No body was found in {scan.name}. Check that it is {modality} and shows a patient."
         )
+    litres = np.count_nonzero(body) * blocks.spacing_mm.prod() / 1e6
+    logger.info("The %s body outline holds about %.1f litres.", modality, litres)
     result = np.zeros(image.grid.shape, bool)
-    # An MR is judged smoothed, so its skin is refined even where a block is one pixel.
+    # An MR is thresholded after smoothing, so its skin is refined even if a block is one pixel.
     is_fine = modality != "MR" and blocks.factors.prod() == 1
     result[box] = body if is_fine else blocks.to_pixels(body, part.array, skin_level)
     if measured is not None:

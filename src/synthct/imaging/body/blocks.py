@@ -17,7 +17,7 @@ class Blocks:
     """An axial image, averaged within each slice to 2 or 3 mm.
 
     Attributes:
-        seen: Where the scanner measured.
+        seen: The mask of the scanner's field of view.
         factors: The rows and columns of pixels in a block.
     """
 
@@ -48,22 +48,21 @@ class Blocks:
         """Return every other block of every other row."""
         every_other = np.s_[:, ::2, ::2]
         spacing_mm = self.spacing_mm * [1, 2, 2]
-        return Blocks(
-            self.values[every_other], self.seen[every_other].copy(), spacing_mm, 2 * self.factors
-        )
+        seen = self.seen[every_other].copy()
+        return Blocks(self.values[every_other], seen, spacing_mm, 2 * self.factors)
 
     def steps(self, length_mm: float, *, axis: int = 1) -> int:
         """Return the number of blocks in a length."""
         return round(length_mm / float(self.spacing_mm[axis]))
 
     def near_edge(self, steps: int) -> Array:
-        """Return the blocks within so many steps of the image's sides, or of what was not seen."""
+        """Return the blocks within `steps` of the edge of the image or of its field of view."""
         near = dilate(~self.seen, steps)
         near[:, :steps] = near[:, -steps:] = near[..., :steps] = near[..., -steps:] = True
         return near
 
     def radius(self, width_mm: float) -> int:
-        """Return the erosion that just leaves something of a band of this width."""
+        """Return the largest erosion radius, in blocks, that a band of this width survives."""
         return max(round((width_mm / float(self.spacing_mm[1:].mean()) - 1) / 2), 0)
 
     def thicker_than(self, width_mm: float, mask: Array) -> Array:
@@ -102,15 +101,15 @@ class Blocks:
                 bright = rows > (level[used] if isinstance(level, np.ndarray) else level)
                 inside[:, start::down] = inner[used] | (outer[used] & bright)
                 sure[:, start::down] = middle[used] & bright
-            # Specks and sheets beside the skin go, but the rim of an ear stays.
+            # Remove specks and thin sheets beside the skin, but keep the rim of an ear.
             inside[:] = erode(dilate(dilate(erode(inside)) | sure))
 
         thread_map(refine, cached_slabs(pixels))
         return result
 
 
-def beside_in_z(mask: Array, slices: int = 1) -> Array:
-    """Return `mask` with the voxels up to so many slices above and below it."""
+def dilate_in_z(mask: Array, slices: int = 1) -> Array:
+    """Dilate `mask` by this number of slices along the slice axis."""
     grown = mask.copy()
     for shift in range(1, slices + 1):
         grown[shift:] |= mask[:-shift]

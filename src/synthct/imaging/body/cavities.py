@@ -1,9 +1,9 @@
-"""Tell the dark places inside a patient (lung, gas, bone on an MR) from the air round them."""
+"""Separate dark regions inside a patient (lung, gas, bone on an MR) from the outside air."""
 
 import numpy as np
 
 from synthct.core.volume import Array
-from synthct.imaging.body.blocks import Blocks, beside_in_z
+from synthct.imaging.body.blocks import Blocks, dilate_in_z
 from synthct.imaging.body.regions import Regions, between, convex_hulls
 from synthct.imaging.morphology import dilate, erode
 
@@ -18,10 +18,10 @@ _WIDEST_GAP_MM2 = 4000.0  # A lung is wider.
 def with_cavities(
     tissue: Array, blocks: Blocks, *, lung_like: Array | None = None, narrowest_air_mm: float = 0.0
 ) -> Array:
-    """Return all but the air round the patient.
+    """Return the tissue mask with its cavities filled, which is everything but the outside air.
 
     Args:
-        lung_like: Where the image is too dense for air, if its values can tell.
+        lung_like: The mask of voxels that are too dense for air, if the modality can show that.
         narrowest_air_mm: Narrower gaps do not let the outside in.
     """
     radius = blocks.radius(narrowest_air_mm)
@@ -33,7 +33,7 @@ def with_cavities(
     )
     # A mouth is short in two directions. The gap between two legs is long in two.
     orifices = along & (down | across)
-    # The rim of a field of view is mixed with padding, and would join all that it cuts open.
+    # The rim of the field of view is mixed with padding, and would join the cavities that it cuts.
     air = erode(~orifices, radius) & erode(blocks.seen) & ~empty
     flanked = along | between(tissue, axis=1) | between(tissue, axis=2)
     edge = blocks.near_edge(2) & blocks.seen & ~empty
@@ -43,7 +43,7 @@ def with_cavities(
     # An airway or a gap in a thin wall may join a cavity to the outside in a few slices only.
     exposed = Regions(air, per_slice=True).touching(edge)
     outside = _without_cavities(exposed, flanked, hull, edge, lung_like)
-    outside |= _gaps(air & ~exposed, outside, blocks, lung_like)
+    outside |= _gaps_between_limbs(air & ~exposed, outside, blocks, lung_like)
     if radius:  # Air between the skin and the image's edge may be of any width.
         margin = blocks.near_edge(radius + 1) & blocks.seen & dark
         outside = Regions(outside | margin, per_slice=True).touching(outside)
@@ -61,23 +61,25 @@ def _without_cavities(
     flanked_share = parts.count(flanked) / sizes
     cavity = (flanked_share > _FLANKED_SHARE) & ~channel
     lung_share = np.zeros(len(sizes)) if lung_like is None else parts.count(lung_like) / sizes
-    # The more a pocket looks like lung, the less tissue need lie round it.
+    # The more a pocket looks like lung, the less tissue need lie around it.
     cavity |= (lung_share > 0.5) & (flanked_share > _FLANKED_SHARE_OF_LUNG)
     cavity |= (lung_share > 0.9) & (parts.count(hull) > _FLANKED_SHARE_OF_LUNG * sizes)
-    # A vacuum cushion is as dense as lung, but with the air above it lies all round the patient.
+    # A vacuum cushion is as dense as lung, but with the air above it lies all around the patient.
     surrounds = (parts.count(edge) > 0.5 * np.count_nonzero(edge)) & (lung_share < 0.75)
     return parts.mask(surrounds | ~cavity)
 
 
-def _gaps(enclosed: Array, outside: Array, blocks: Blocks, lung_like: Array | None) -> Array:
-    """Return the air that touching limbs enclose in some slices. It ends wide open."""
+def _gaps_between_limbs(
+    enclosed: Array, outside: Array, blocks: Blocks, lung_like: Array | None
+) -> Array:
+    """Return air that touching limbs enclose in some slices, but that opens widely at its end."""
     parts = Regions(enclosed)
     sizes = parts.sizes()
     cross_section = sizes / parts.extents()[:, 0]
     reach = max(blocks.steps(_SHORTEST_OPENING_MM / 2, axis=0), 1)
-    lasting = ~beside_in_z(~outside, reach)
-    lasting[:reach] = lasting[-reach:] = False
-    gap = parts.count(beside_in_z(lasting, reach + 1)) > _OPEN_SHARE_OF_A_GAP * cross_section
+    deep_outside = ~dilate_in_z(~outside, reach)
+    deep_outside[:reach] = deep_outside[-reach:] = False
+    gap = parts.count(dilate_in_z(deep_outside, reach + 1)) > _OPEN_SHARE_OF_A_GAP * cross_section
     gap &= cross_section * blocks.spacing_mm[1:].prod() < _WIDEST_GAP_MM2
     if lung_like is not None:
         gap &= parts.count(lung_like) < 0.5 * sizes

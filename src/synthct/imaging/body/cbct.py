@@ -1,4 +1,4 @@
-"""From a CBCT's grey values to rough densities, whatever its scale and shading."""
+"""Estimate densities from a CBCT's grey values, whatever its scale and shading."""
 
 import itertools
 
@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from synthct.core.hounsfield import AIR_HU, MIN_HU
 from synthct.core.volume import Array
-from synthct.imaging.body.blocks import Blocks, beside_in_z
+from synthct.imaging.body.blocks import Blocks, dilate_in_z
 from synthct.imaging.morphology import dilate, erode
 
 _TISSUE_OVER_NOISE = 6.0
@@ -25,8 +25,8 @@ def grey_scale(values: Array) -> tuple[float, float]:
     noise = float(np.median(np.abs(flat[1::step].astype(np.float32) - sample)))
     air = float(np.percentile(sample, 0.5))
     if air < MIN_HU and np.percentile(sample, 99) > AIR_HU / 2:
-        air = MIN_HU  # The rest is padding.
-    # A small body hardly lifts the mean above the noise of the air round it.
+        air = MIN_HU  # Lower values are padding.
+    # A small body hardly lifts the mean above the noise of the air around it.
     lowest = min(max(sample.mean(), air + _TISSUE_OVER_NOISE * noise), sample.max())
     water = float(np.percentile(sample[sample >= lowest], 75))
     for _ in range(3):
@@ -68,7 +68,7 @@ def air_and_tissue(blocks: Blocks) -> tuple[Array, Array]:
 
 
 def near_vessels(density: Blocks) -> Array:
-    """Return where bright dots lie in the dark. Scatter greys the air, but does not dot it."""
+    """Return the regions near bright dots, which mark lung. Scatter brightens air only evenly."""
     reach = max(density.steps(_VESSEL_RADIUS_MM), 1)
     padded = np.pad(density.values, ((0, 0), (reach, reach), (reach, reach)), mode="edge")
     rows, columns = density.values.shape[1:]
@@ -77,5 +77,5 @@ def near_vessels(density: Blocks) -> Array:
         if (down, across) != (reach, reach):
             np.maximum(around, padded[:, down : down + rows, across : across + columns], out=around)
     dots = (density.values > around + _VESSEL_CONTRAST) & (around < 0.6) & density.seen
-    dots = beside_in_z(dots, density.steps(_BETWEEN_VESSELS_MM / 2, axis=0))
+    dots = dilate_in_z(dots, density.steps(_BETWEEN_VESSELS_MM / 2, axis=0))
     return dilate(dots, density.steps(_BETWEEN_VESSELS_MM))

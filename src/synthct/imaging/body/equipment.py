@@ -1,27 +1,27 @@
-"""Recognise the bulky things in a CT or CBCT that are not the patient."""
+"""Recognise couch rails, boards and other bulky equipment in a CT or CBCT."""
 
 import numpy as np
 
 from synthct.core.volume import Array
-from synthct.imaging.body.blocks import Blocks, beside_in_z
+from synthct.imaging.body.blocks import Blocks, dilate_in_z
 from synthct.imaging.body.regions import Regions, between, longest_runs
 from synthct.imaging.morphology import dilate, erode
 
-_LARGE_SHARE = 0.1  # Of the largest part.
+_LARGE_SHARE = 0.1  # A part is large above this share of the largest part's volume.
 _THICKEST_RAIL_MM2 = 600.0
 _RIM_MM = 15.0
-_LIMB_RADIUS_MM = 4.0  # Of its core.
+_LIMB_CORE_RADIUS_MM = 4.0
 _FINGERTIP_MM = 25.0
 _THICKEST_PLATE_MM = 30.0
 _NARROWEST_PLATE_MM = 150.0
-_LEAST_OVERHANG_MM = 50.0
+_MIN_OVERHANG_MM = 50.0
 _HARD_DENSITY = 1.2
 
 
 def rails(core: Array, blocks: Blocks) -> Array:
     """Return the pixels of slim bars that are the same in every slice."""
     share = core.sum(axis=0, dtype=np.uint16) / np.count_nonzero(core.any(axis=(1, 2)))
-    # What is often there is almost always there in a rail, but not in a limb that tapers or bends.
+    # A rail covers the same pixels in almost every slice, unlike a limb, which tapers or bends.
     often = share[None] > 0.25
     parts = Regions(dilate(often, 2))
     sizes = parts.count(often)
@@ -41,8 +41,8 @@ def without_loose_parts(core: Array, walls: Array, soft: Array, blocks: Blocks) 
     limb = ~large & (parts.count(soft) > 0.3 * sizes)
     if limb.any():
         entering = parts.count(_rim(np.asarray(core.any(axis=(1, 2))), blocks)) > 0
-        stout = parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_RADIUS_MM))) > 0
-        entering &= stout | ((parts.extents() * blocks.spacing_mm).max(axis=1) < _FINGERTIP_MM)
+        thick = parts.count(erode(core | ~blocks.seen, blocks.steps(_LIMB_CORE_RADIUS_MM))) > 0
+        entering &= thick | ((parts.extents() * blocks.spacing_mm).max(axis=1) < _FINGERTIP_MM)
         limb &= parts.count(Regions(walls).touching(parts.mask(large | entering))) > 0
     return parts.mask(large | limb)
 
@@ -53,7 +53,7 @@ def _rim(used: Array, blocks: Blocks) -> Array:
         (np.arange(size) - (size - 1) / 2) / max(size / 2 - blocks.steps(_RIM_MM, axis=axis), 1)
         for axis, size in enumerate(blocks.seen.shape[1:], 1)
     )
-    rim = beside_in_z(~blocks.seen) | (np.hypot(down[:, None], across) > 1)
+    rim = dilate_in_z(~blocks.seen) | (np.hypot(down[:, None], across) > 1)
     rim[np.flatnonzero(used)[[0, -1]]] = True
     return np.asarray(rim)
 
@@ -61,7 +61,7 @@ def _rim(used: Array, blocks: Blocks) -> Array:
 def plates(filled: Array, core: Array, solid: Array, blocks: Blocks) -> Array:
     """Return the flat boards that the patient lies on, whichever way up.
 
-    From its lowest row upwards a patient only widens at first. Above a board the width drops.
+    A patient widens upwards from the lowest row, whereas the width drops above a board.
     """
     found, matter = np.zeros(filled.shape, bool), filled | solid
     for axis, along in ((1, 2), (2, 1)):
@@ -80,8 +80,8 @@ def plates(filled: Array, core: Array, solid: Array, blocks: Blocks) -> Array:
 def _plate_tops(widths_mm: Array, unbroken: Array, used: Array, row_mm: float) -> Array:
     """Return for each slice the number of rows up to the top of a board, or 0.
 
-    The arrays hold, by slice and row, the width of matter, whether it is in one piece, and whether
-    any is the patient's.
+    The arrays are indexed by slice and row. They hold the width of the material, whether it is in
+    one piece, and whether any of it belongs to the patient.
     """
     if used.shape[1] < 5:
         return np.zeros(len(used), int)
@@ -96,11 +96,11 @@ def _plate_tops(widths_mm: Array, unbroken: Array, used: Array, row_mm: float) -
     possible &= steepest_mm > 0.62 * widths_mm[:, :-3]
     possible &= np.cumsum(used, axis=1)[:, :-3] < used.sum(axis=1, keepdims=True) / 2
     slices, top = np.arange(len(used)), (drops_mm * possible).argmax(axis=1)
-    found = (drops_mm * possible)[slices, top] >= _LEAST_OVERHANG_MM
+    found = (drops_mm * possible)[slices, top] >= _MIN_OVERHANG_MM
     below, middle, above = (widths_mm[slices, top + step] for step in range(3))
     tops = found * (top + 1 + (middle > (below + above) / 2))
 
-    # A board lies level, and goes on through the slices in which the patient hides its step.
+    # A board is level, and continues through slices in which the patient hides its edge.
     same = found[1:] & found[:-1] & (np.abs(np.diff(tops)) <= 1)
     found = np.append(same, False) | np.append(False, same)
     if not found.any():
@@ -116,6 +116,6 @@ def _plate_tops(widths_mm: Array, unbroken: Array, used: Array, row_mm: float) -
 
 
 def hard_shells(tissue: Array, density: Blocks) -> Array:
-    """Return what is denser than flesh and largely bare, as a head rest is and bone is not."""
+    """Return dense parts that are largely not covered by tissue, such as a head rest."""
     parts = Regions(density.values > _HARD_DENSITY)
     return dilate(parts.mask(parts.count(tissue) < 0.7 * parts.sizes()))

@@ -1,4 +1,4 @@
-"""Check our outline of a CT against the External that was contoured on it."""
+"""Compare the automatic body outline of a CT with its External contour."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ _NOTABLE_CM3 = 10.0
 
 @dataclass(frozen=True, eq=False)
 class CheckedOutline:
-    """Our outline, completed by the External.
+    """The automatic body outline, completed by the External contour.
 
     Attributes:
-        added_cm3: Matter that only the External held, and that `body` now holds too.
-        beyond_cm3: Matter that only our outline holds, in the slices that the External covers.
+        added_cm3: The volume of material that only the External held. It was added to `body`.
+        beyond_cm3: The volume of material outside the External, in the slices that it covers.
     """
 
     body: Volume
@@ -31,7 +31,7 @@ class CheckedOutline:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the two outlines disagree on; empty if they agree."""
+        """Messages on where the two outlines disagree; empty if they agree."""
         notes = []
         if self.added_cm3:
             notes.append(
@@ -47,7 +47,7 @@ class CheckedOutline:
 
     @property
     def check(self) -> Check:
-        """`review` only for added matter, as Externals often leave out arms and bolus."""
+        """Only added material needs `review`, as Externals often leave out arms and bolus."""
         message = " ".join(self.notes) or "The outline found in the CT agrees with the External."
         return Check("external", "review" if self.added_cm3 else "pass", message)
 
@@ -60,14 +60,14 @@ def find_external(structures: Sequence[Structure]) -> Structure | None:
 
 
 def check_outline(body: Volume, external: Volume, *, ct: Volume) -> CheckedOutline:
-    """Add to `body` the matter that only `external` holds, if that is more than a rim.
+    """Add to `body` the material that only `external` holds, unless that is just a thin rim.
 
     Nothing is taken away, as an External may cover only some slices. It shows the patient on the
     day of `ct`, so do not pass a scan of another day.
     """
     require_same_grid(body=body, external=external, ct=ct)
     image = axial(ct)
-    ours, theirs = axial(body).array, axial(external).array
+    automatic, contoured = axial(body).array, axial(external).array
     matter = image.array > _LIGHTEST_LUNG_HU
     steps = max(round(_TOLERANCE_MM / image.grid.spacing_mm[1]), 1)
 
@@ -76,8 +76,8 @@ def check_outline(body: Volume, external: Volume, *, ct: Volume) -> CheckedOutli
         volume_cm3 = voxels * float(image.grid.spacing_mm.prod()) / 1000
         return volume_cm3 if volume_cm3 >= _NOTABLE_CM3 else 0.0
 
-    added_cm3 = notable_cm3(theirs, ours)
-    beyond_cm3 = notable_cm3(ours & theirs.any(axis=(1, 2), keepdims=True), theirs)
+    added_cm3 = notable_cm3(contoured, automatic)
+    beyond_cm3 = notable_cm3(automatic & contoured.any(axis=(1, 2), keepdims=True), contoured)
     if added_cm3:
-        body = on_axes_of(image.with_array(ours | theirs), ct.grid)
+        body = on_axes_of(image.with_array(automatic | contoured), ct.grid)
     return CheckedOutline(body, added_cm3, beyond_cm3)

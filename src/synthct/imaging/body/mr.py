@@ -1,4 +1,4 @@
-"""The patient in an MR, where dim skin must be told from noise and ghosts."""
+"""Find the body in an MR, where dim skin must be separated from noise and ghosts."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from synthct.core.volume import Array
-from synthct.imaging.body.blocks import Blocks, beside_in_z
+from synthct.imaging.body.blocks import Blocks, dilate_in_z
 from synthct.imaging.body.cavities import with_cavities
 from synthct.imaging.body.regions import Regions, between
 from synthct.imaging.morphology import dilate, erode, fill_holes, over_squares
@@ -33,17 +33,17 @@ class _Air:
     """The signal of air in each slice, as arrays of the shape (slices, 1, 1).
 
     Attributes:
-        least_tissue: What stands out from it. Dim slices and suppressed fat hardly exceed this.
-        seen: Where the image is not padding.
+        threshold: The lowest signal of tissue. Dim slices and suppressed fat barely exceed it.
+        seen: The mask of voxels that are not padding.
     """
 
-    usual: Array
+    typical: Array
     high: Array
-    least_tissue: Array
+    threshold: Array
     seen: Array
 
 
-def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
+def find_body(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     """Return the patient's blocks, and the signal above which a pixel at the edge is skin."""
     floor = min(float(blocks.values.min()), 0.0)
     signal = blocks.values - floor
@@ -51,20 +51,22 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
         neighbours = over_squares(np.add, np.ones(signal.shape[1:], np.float32))
         signal = over_squares(np.add, signal) / neighbours
     overall = _overall_threshold(pixels, signal, blocks.factors)
-    air = _air(signal, overall, blocks)
+    air = _measure_air(signal, overall, blocks)
     blocks = replace(blocks, seen=air.seen)
     lowest, highest = np.where(air.seen, signal, np.inf), signal
     for _ in range(max(blocks.steps(_EDGE_MM), 1)):
         lowest, highest = over_squares(np.minimum, lowest), over_squares(np.maximum, highest)
     around = _brightest_around(highest, blocks)
-    skin_level = np.maximum(air.least_tissue, _SKIN_SHARE * highest)
+    skin_level = np.maximum(air.threshold, _SKIN_SHARE * highest)
 
     # Ghosts and glow fade out gradually. Skin that is as dim as they are ends at a sharp edge.
     bright = signal > np.clip(_GHOST_SHARE * around, overall / 2, 3 * overall)
     sharp = signal > 2 * (lowest + np.maximum(air.high / 2, _DIMMEST_SHARE * around.max()))
     tissue = (signal > skin_level) & (bright | sharp)
     tissue &= (signal > overall) | (highest < 3 * overall)  # Not the blurred foot of bright skin.
-    tissue &= ~_frame(blocks.values - floor > 3 * overall, signal > 2 * overall, blocks)
+    tissue &= ~_stereotactic_frame(
+        blocks.values - floor > 3 * overall, signal > 2 * overall, blocks
+    )
     radius = blocks.radius(_THINNEST_PART_MM)
     parts = Regions(tissue)
     scalp = parts.sizes() * blocks.spacing_mm.prod() > _SMALLEST_SCALP_MM3  # Thin, but wide.
@@ -76,7 +78,7 @@ def patient(blocks: Blocks, pixels: Array) -> tuple[Array, Array]:
     return body, skin_level + floor
 
 
-def _frame(certain: Array, lit: Array, blocks: Blocks) -> Array:
+def _stereotactic_frame(certain: Array, lit: Array, blocks: Blocks) -> Array:
     """Return the tubes of a stereotactic frame, which may pass close by an ear.
 
     They are long, lie in one plane, and have air on both sides, unlike a patch of bright skin.
@@ -88,7 +90,7 @@ def _frame(certain: Array, lit: Array, blocks: Blocks) -> Array:
     tubes = parts.mask(flat)
     if not flat.any():
         return tubes
-    tubes = dilate(beside_in_z(tubes), 2)
+    tubes = dilate(dilate_in_z(tubes), 2)
     around = dilate(tubes, 2)
     parts, ring = Regions(around), around & ~tubes
     return np.asarray(tubes & parts.mask(parts.count(ring & lit) < 0.2 * parts.count(ring)))
@@ -98,27 +100,29 @@ def _without_rods(body: Array, bright: Array, certain: Array, blocks: Blocks) ->
     """Keep the bulky parts, with what is bright and stands on them, such as the nose and ears."""
     radius, slices = blocks.radius(_THINNEST_PART_MM), blocks.steps(_EDGE_MM, axis=0)
     core = erode(body | ~blocks.seen, radius)
-    parts = Regions(body & ~beside_in_z(~core, slices))
+    parts = Regions(body & ~dilate_in_z(~core, slices))
     sizes_mm3 = parts.sizes() * blocks.spacing_mm.prod()
     limb = (sizes_mm3 >= _SMALLEST_PART_MM3) & (parts.count(certain) > 0.1 * parts.sizes())
     core = parts.mask(limb | (sizes_mm3 > 0.1 * sizes_mm3.max(initial=0)))
-    bulk = dilate(beside_in_z(core, slices + 1) & body, radius + 1, within=body)
+    bulk = dilate(dilate_in_z(core, slices + 1) & body, radius + 1, within=body)
     return dilate(bulk, blocks.steps(_LONGEST_APPENDAGE_MM), within=body & bright)
 
 
 def _extend_into_dim_ends(body: Array, signal: Array, air: _Air, blocks: Blocks) -> None:
-    """Follow the body out to the end slices, wherever its signal fades and does not drop.
+    """Extend `body` in place into the end slices, wherever its signal fades gradually.
 
     There it may stand out from the noise only as an average over a wide area.
     """
     count = min(max(blocks.steps(_DIM_END_MM, axis=0), 1), len(body) // 2)
     for way in (1, -1):
         found, values = body[::way], signal[::way]
-        usual = np.minimum(air.usual[::way], np.median(air.usual))  # Dim tissue may pass for air.
+        typical = np.minimum(
+            air.typical[::way], np.median(air.typical)
+        )  # Dim tissue may pass for air.
         for at in range(count - 1, -1, -1):
             mean = ndimage.uniform_filter(values[at], 2 * blocks.steps(1.5 * _EDGE_MM) + 1)
-            fades = values[at] + usual[at] > 0.5 * values[at + 1]
-            more = found[at + 1] & fades & (mean > 1.3 * usual[at]) & (values[at] > 0)
+            fades = values[at] + typical[at] > 0.5 * values[at + 1]
+            more = found[at + 1] & fades & (mean > 1.3 * typical[at]) & (values[at] > 0)
             wide = dilate(erode(more & ~found[at]))
             if wide.any():
                 found[at] = fill_holes((found[at] | dilate(wide, 3, within=more))[None])[0]
@@ -134,8 +138,8 @@ def _brightest_around(highest: Array, blocks: Blocks) -> Array:
     return np.asarray(cells.repeat(step, 2)[..., :columns].repeat(step, 1)[:, :rows])
 
 
-def _air(signal: Array, overall: float, blocks: Blocks) -> _Air:
-    """Measure the air well clear of what is brighter than `overall`."""
+def _measure_air(signal: Array, overall: float, blocks: Blocks) -> _Air:
+    """Measure the signal of air, well away from anything brighter than `overall`."""
     sample = np.ascontiguousarray(signal[:, ::2, ::2])
     lit = dilate(erode(sample > overall))
     near = dilate(between(between(lit, axis=1), axis=2), blocks.steps(_CLEAR_OF_SKIN_MM / 2))
@@ -146,17 +150,17 @@ def _air(signal: Array, overall: float, blocks: Blocks) -> _Air:
     lowest = np.median(noisy) / 2 if len(noisy) > 0.05 * lit.sum() else 0.0
     if lowest > overall / 12:
         seen = seen & ~dilate(erode(signal <= 0), 2, within=signal < lowest)
-    usual, high = np.full((2, len(signal), 1, 1), overall, np.float32)
+    typical, high = np.full((2, len(signal), 1, 1), overall, np.float32)
     for at, plane in enumerate(sample):
         values = np.sort(plane[clear[at] & (plane >= lowest)])
         if len(values) > 0.02 * plane.size:
-            usual[at], high[at] = values[len(values) // 2], values[int(0.85 * len(values))]
-    least_tissue = np.minimum(np.maximum(2.5 * high - 1.5 * usual, 1.5 * usual), overall)
-    return _Air(usual, high, least_tissue, seen)
+            typical[at], high[at] = values[len(values) // 2], values[int(0.85 * len(values))]
+    threshold = np.minimum(np.maximum(2.5 * high - 1.5 * typical, 1.5 * typical), overall)
+    return _Air(typical, high, threshold, seen)
 
 
 def _overall_threshold(values: Array, blocks: Array, factors: Array) -> float:
-    """Return the valley after the background's peak, so that dim tissue stays above it."""
+    """Return the histogram's valley after the background peak, which lies below dim tissue."""
     every = slice(None, None, 1 + len(blocks) // 16)
     floor = min(float(blocks[every].min()), 0.0)
     sample = blocks[every] - floor

@@ -5,7 +5,7 @@ import numpy as np
 from synthct.core.compiled import compiled
 from synthct.core.volume import Array
 
-_ENDLESS = 254  # Gaps are measured in bytes.
+_UNBOUNDED_GAP = 254  # Gaps are measured in bytes.
 
 
 class Regions:
@@ -57,12 +57,11 @@ def between(mask: Array, *, axis: int, most: int | None = None) -> Array:
     """Return `mask` with its gaps along `axis` filled, or only those of at most `most` voxels."""
     result = np.array(mask, order="C")
     if axis == 2:
-        _bridge_runs(
-            _runs(_lines(result))[0], _lines(result), mask.shape[2] if most is None else most
-        )
+        lines = _lines(result)
+        _bridge_runs(_runs(lines)[0], lines, mask.shape[2] if most is None else most)
     else:
         planes = (result.reshape(1, len(result), -1) if axis == 0 else result).view(np.uint8)
-        _bridge_rows(planes, *((1, 0) if most is None else (min(most, _ENDLESS - 1), 1)))
+        _bridge_rows(planes, *((1, 0) if most is None else (min(most, _UNBOUNDED_GAP - 1), 1)))
     return result
 
 
@@ -88,7 +87,7 @@ def _lines(mask: Array) -> Array:
 
 
 def _runs(lines: Array) -> tuple[Array, Array]:
-    """Return each run's (line, start, stop), and the index of each line's first run."""
+    """Return the runs of true voxels as (line, start, stop), and each line's first run index."""
     flat = lines.ravel()
     return _split_runs(flat, flat[: len(flat) // 8 * 8].view(np.uint64), lines.shape[1])
 
@@ -195,11 +194,11 @@ def _bridge_rows(planes: Array, most: int, step: int) -> None:
     carried = np.empty(width, np.uint8)
     byte, limit, growth = np.uint8, np.uint8(most), np.uint8(step)
     for index in range(len(planes)):
-        carried[:] = _ENDLESS
+        carried[:] = _UNBOUNDED_GAP
         for row in range(rows):
             line = planes[index, row]
             for at in range(width):
-                longer = min(byte(carried[at] + growth), byte(_ENDLESS))
+                longer = min(byte(carried[at] + growth), byte(_UNBOUNDED_GAP))
                 gap = byte(0) if line[at] else max(longer, byte(1))
                 carried[at] = line[at] = gap
         carried[:] = 0

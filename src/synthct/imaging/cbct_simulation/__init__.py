@@ -1,4 +1,4 @@
-"""A plausible cone-beam CT of the patient in a CT, for training without real pairs."""
+"""Simulate a cone-beam CT from a CT, for training without real pairs."""
 
 from dataclasses import replace
 
@@ -11,7 +11,11 @@ from synthct.core.grid import Floats, Grid, bounding_box
 from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU, GAS_BELOW_HU, METAL_ABOVE_HU
 from synthct.core.scan import Scan
 from synthct.core.volume import Array, Volume
-from synthct.imaging.cbct_simulation.artefacts import as_measured, moved, views_in_motion
+from synthct.imaging.cbct_simulation.artefacts import (
+    measured_integrals,
+    shift_soft_tissue,
+    views_in_motion,
+)
 from synthct.imaging.cbct_simulation.cone_beam import SOURCE_MM, Detector, project, reconstruct
 from synthct.imaging.morphology import axial, on_axes_of
 from synthct.imaging.smoothing import smooth
@@ -22,30 +26,30 @@ __all__ = ["simulate_cbct"]
 _WATER_PER_MM = 0.02
 _VIEWS = 180
 _PIXELS_ACROSS = 170
-_LONGEST_GUESS_MM = 130.0
+_MAX_EXTRAPOLATION_MM = 130.0
 
 
 def simulate_cbct(
     ct: Volume, *, seed: int, diameter_mm: float | None = None, centre_mm: ArrayLike | None = None
 ) -> Scan:
-    """Return a CBCT on the CT's grid, from a scanner and a set-up that `seed` draws.
+    """Return a simulated CBCT on the CT's grid, with a random scanner and patient set-up.
 
     It has scatter, beam hardening, noise, motion streaks, crescents, rings, truncation, the
     streaks and dark bands of metal, and an uncalibrated grey scale. Air is near -1000, or for one
     seed in five near 0, and the image is padded with that beyond its `field_of_view`.
 
     Args:
-        ct: In HU.
+        ct: The patient's CT, in HU.
         seed: The same seed gives the same image.
-        diameter_mm: Of the field of view; by default drawn too, and often less than the body's.
-        centre_mm: The (x, y, z) of the isocentre; by default drawn too.
+        diameter_mm: The field of view's diameter. The random default often truncates the body.
+        centre_mm: The (x, y, z) of the isocentre; random by default.
     """
     rng = np.random.default_rng(seed)
     image = axial(ct)
     tissue = image.array > GAS_BELOW_HU
     if not tissue.any() or min(image.grid.shape) < 2:
         raise InputError("Simulating a CBCT needs a CT in HU with several slices of tissue.")
-    centre, radius_mm, half_length_mm = _set_up(image.with_array(tissue), rng)
+    centre, radius_mm, half_length_mm = _random_geometry(image.with_array(tissue), rng)
     radius_mm = radius_mm if diameter_mm is None else diameter_mm / 2
     centre = centre if centre_mm is None else image.grid.indices(centre_mm)
 
@@ -56,13 +60,12 @@ def simulate_cbct(
     isocentre_mm = image.grid.points_mm(centre)
     z, y, x = _axes_mm(part.grid, isocentre_mm)
     radial = np.hypot(y[:, None], x)
-    seen = (radial <= radius_mm) & (
-        np.abs(z)[:, None, None] <= half_length_mm * (1 - radial / SOURCE_MM)
-    )
+    in_cone = np.abs(z)[:, None, None] <= half_length_mm * (1 - radial / SOURCE_MM)
+    seen = (radial <= radius_mm) & in_cone
 
     # Artefacts are smooth enough to reconstruct on a coarser grid. The detail is the CT's own.
     error = _reconstruction_error(density, isocentre_mm, radius_mm, half_length_mm, rng)
-    values = _softened(density, rng) + resample(error, part.grid, fill=None).array
+    values = _with_cbct_texture(density, rng) + resample(error, part.grid, fill=None).array
     soft = seen & (np.abs(density.array - 1) < 0.15)
     if soft.any():
         values *= rng.uniform(0.75, 1.1) / max(float(np.median(values[soft])), 0.3)
@@ -74,7 +77,7 @@ def simulate_cbct(
     return replace(scan, field_of_view=on_axes_of(image.with_array(measured), ct.grid))
 
 
-def _set_up(tissue: Volume, rng: np.random.Generator) -> tuple[Floats, float, float]:
+def _random_geometry(tissue: Volume, rng: np.random.Generator) -> tuple[Floats, float, float]:
     """Draw the isocentre's indices, and the field's radius and half length."""
     spacing_mm = tissue.grid.spacing_mm
     half_length_mm = rng.uniform(80, 130)
@@ -106,12 +109,10 @@ def _reconstruction_error(
     half_length_mm: float,
     rng: np.random.Generator,
 ) -> Volume:
-    """Return the FDK image of the measured projections less that of the ideal ones."""
+    """Return the FDK reconstruction of the measured minus the ideal projections."""
     matter = density.crop(bounding_box(density.array > 0.2, margin=(2, 16, 16)))
-    step_mm = max(
-        1.5, float(max(matter.grid.spacing_mm[1:] * matter.grid.shape[1:])) / _PIXELS_ACROSS
-    )
     extent_mm = matter.grid.spacing_mm * matter.grid.shape
+    step_mm = max(1.5, float(max(extent_mm[1:])) / _PIXELS_ACROSS)
     steps_mm = np.minimum([3.0, step_mm, step_mm], extent_mm / 2)
     grid = matter.grid.enclosing(steps_mm)
 
@@ -126,7 +127,7 @@ def _reconstruction_error(
     outermost_mm = float(np.hypot(np.abs(y).max(), np.abs(x).max()))
     radius_mm = min(radius_mm, outermost_mm)
     half_width_mm = radius_mm / np.sqrt(1 - (radius_mm / SOURCE_MM) ** 2) + step_mm
-    widest_mm = max(1.1 * outermost_mm, half_width_mm + _LONGEST_GUESS_MM)
+    widest_mm = max(1.1 * outermost_mm, half_width_mm + _MAX_EXTRAPOLATION_MM)
     rows_mm = np.clip([1.3 * z[0], 1.3 * z[-1]], -half_length_mm, half_length_mm)
     detector = Detector(
         np.arange(-widest_mm, widest_mm, step_mm), np.arange(rows_mm[0] - 3, rows_mm[1] + 6, 3.0)
@@ -135,20 +136,19 @@ def _reconstruction_error(
     ideal = project(attenuation, (y, x, z), angles, detector)
     actual, disturbed = ideal.copy(), views_in_motion(_VIEWS, rng)
     bone = _WATER_PER_MM * (1 + BONE_ABOVE_HU / 2000)
-    other_state = moved(attenuation, steps_mm[[1, 2, 0]], bone, rng)
+    other_state = shift_soft_tissue(attenuation, steps_mm[[1, 2, 0]], bone, rng)
     actual[disturbed] = project(other_state, (y, x, z), angles[disturbed], detector)
     metal = np.zeros_like(ideal)
     if in_metal.any():
         metal = project(per_mm(in_metal), (y, x, z), angles, detector)
-    difference = as_measured(actual, metal, detector, half_width_mm, rng) - ideal - metal
+    difference = measured_integrals(actual, metal, detector, half_width_mm, rng) - ideal - metal
     error = reconstruct(difference, (y, x, z), detector, radius_mm=radius_mm + 2 * step_mm)
     return Volume(error.transpose(2, 0, 1) / _WATER_PER_MM, grid)
 
 
-def _softened(density: Volume, rng: np.random.Generator) -> Array:
+def _with_cbct_texture(density: Volume, rng: np.random.Generator) -> Array:
     """Give the CT a CBCT's blur, its fine noise, and the bone contrast of another spectrum."""
     values = density.array + rng.uniform(-0.1, 0.3) * np.maximum(density.array - 1.1, 0)
     values += rng.uniform(0.005, 0.05) * rng.standard_normal(values.shape, np.float32)
-    return np.asarray(
-        ndimage.gaussian_filter(values, rng.uniform(0.4, 1) / density.grid.spacing_mm)
-    )
+    sigma_voxels = rng.uniform(0.4, 1) / density.grid.spacing_mm
+    return np.asarray(ndimage.gaussian_filter(values, sigma_voxels))

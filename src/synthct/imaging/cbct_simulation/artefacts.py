@@ -1,4 +1,4 @@
-"""What makes a CBCT's projections differ from ideal line integrals, each drawn at random."""
+"""Random physical effects that make a CBCT's projections differ from ideal line integrals."""
 
 import numpy as np
 from scipy import ndimage
@@ -11,21 +11,21 @@ _TRUNK_LINE_INTEGRAL = 6.0  # 30 cm of water.
 _METAL_HARDENING = 0.08
 
 
-def as_measured(
+def measured_integrals(
     integrals: Array, metal: Array, at: Detector, half_width_mm: float, rng: np.random.Generator
 ) -> Array:
-    """Return what a scanner with a detector of this half width would take the integrals to be.
+    """Return the line integrals as a scanner with a detector of this half width measures them.
 
     `metal` is what implants add to the integrals of tissue. It hardens the beam far more, and
     little but scatter and noise is left behind it, which gives the streaks and dark bands.
     """
-    thick = max(float(np.percentile(integrals[::8], 95)), 0.1)
+    thick_integral = max(float(np.percentile(integrals[::8], 95)), 0.1)
     hardened = integrals * (1 - rng.uniform(0, 0.015) * integrals)
     primary = np.exp(-hardened)
-    scatter = _scatter(primary, hardened, at, thick, rng)
+    scatter = _scatter(primary, hardened, at, thick_integral, rng)
     primary *= np.exp(-metal / (1 + _METAL_HARDENING * metal))
     signal = np.maximum(primary + scatter, 0.4 * primary)
-    photons = np.exp(thick) / rng.uniform(0.004, 0.03) ** 2
+    photons = np.exp(thick_integral) / rng.uniform(0.004, 0.03) ** 2
     noise = np.sqrt(signal / float(photons)) * rng.standard_normal(signal.shape, np.float32)
     measured = -np.log(np.maximum(signal + noise, 0.3 * signal))
     measured += _calibration_error(len(measured), at.across_mm / half_width_mm, rng)[..., None]
@@ -33,48 +33,46 @@ def as_measured(
 
 
 def _scatter(
-    primary: Array, integrals: Array, at: Detector, thick: float, rng: np.random.Generator
+    primary: Array, integrals: Array, at: Detector, thick_integral: float, rng: np.random.Generator
 ) -> Array:
-    """Spread the once-scattered photons widely. Half of the scanners correct most of it away."""
+    """Return the scatter signal. Half of the simulated scanners correct for most of it."""
     sigma_mm = rng.uniform(40, 110)
     across, along = (
         gaussian_rows(np.arange(len(axis)), len(axis), sigma_mm / (axis[1] - axis[0]))
         for axis in (at.across_mm, at.along_mm)
     )
     scatter = across @ (primary * integrals) @ along.T
-    behind_patient = integrals >= min(0.8 * thick, integrals.max())
+    behind_patient = integrals >= min(0.8 * thick_integral, integrals.max())
     ratio = float(np.median(scatter[behind_patient] / primary[behind_patient]))
     # Behind a trunk, scatter is of the order of the primary signal, even with a grid.
-    wanted = rng.uniform(0.2, 1.5) * np.sqrt(thick / _TRUNK_LINE_INTEGRAL)
-    left = np.ones(len(primary))
+    wanted = rng.uniform(0.2, 1.5) * np.sqrt(thick_integral / _TRUNK_LINE_INTEGRAL)
+    uncorrected = np.ones(len(primary))
     if rng.random() < 0.5:
-        left = rng.uniform(-0.05, 0.3) + 0.15 * _round_the_orbit(len(primary), rng)
-    return np.asarray(
-        scatter * (wanted / max(ratio, 1e-9) * left).astype(np.float32)[:, None, None]
-    )
+        uncorrected = rng.uniform(-0.05, 0.3) + 0.15 * _periodic_curve(len(primary), rng)
+    gain = (wanted / max(ratio, 1e-9) * uncorrected).astype(np.float32)
+    return np.asarray(scatter * gain[:, None, None])
 
 
 def _calibration_error(views: int, across: Array, rng: np.random.Generator) -> Array:
-    """A bow-tie that sags as the gantry turns gives crescents, and uneven pixels give rings."""
+    """Return the errors that give crescents (a sagging bow-tie filter) and rings (pixel gains)."""
     across = np.clip(across, -1, 1)
-    sag = np.outer(_round_the_orbit(views, rng), np.sin(rng.uniform(1.5, 4.5) * across))
+    sag = np.outer(_periodic_curve(views, rng), np.sin(rng.uniform(1.5, 4.5) * across))
     profile = rng.normal(0, 0.08) * across**2
     rings = rng.normal(0, rng.uniform(0, 0.002), len(across))
     return np.asarray(rng.uniform(0, 0.5) * sag + profile + rings, dtype=np.float32)
 
 
-def _round_the_orbit(views: int, rng: np.random.Generator) -> Array:
+def _periodic_curve(views: int, rng: np.random.Generator) -> Array:
     """Return a smooth periodic curve with values of about -1 to 1."""
     angles = 2 * np.pi * np.arange(views) / views
-    return np.asarray(
-        sum(np.cos(n * angles + rng.uniform(0, 2 * np.pi)) / (n + 0.5) for n in (1, 2))
-    )
+    harmonics = (np.cos(n * angles + rng.uniform(0, 2 * np.pi)) / (n + 0.5) for n in (1, 2))
+    return np.asarray(sum(harmonics))
 
 
 def _truncated(
     measured: Array, at: Detector, half_width_mm: float, rng: np.random.Generator
 ) -> Array:
-    """Replace what misses the detector by a guess, which fades too early or too late."""
+    """Replace rays that miss the detector by an extrapolation that fades at a random rate."""
     seen = np.flatnonzero(np.abs(at.across_mm) <= half_width_mm)
     nearest = np.clip(np.arange(len(at.across_mm)), seen[0], seen[-1])
     beyond_mm = np.abs(at.across_mm - at.across_mm[nearest])
@@ -83,7 +81,9 @@ def _truncated(
     return np.asarray(measured[:, nearest] * fade.astype(np.float32)[:, None])
 
 
-def moved(attenuation: Array, steps_mm: Array, bone: float, rng: np.random.Generator) -> Array:
+def shift_soft_tissue(
+    attenuation: Array, steps_mm: Array, bone: float, rng: np.random.Generator
+) -> Array:
     """Return the patient in another state of breathing or digestion: all but bone has shifted."""
     shift = np.round(rng.normal(0, [4.0, 2.0, 6.0]) / steps_mm)
     shifted = ndimage.shift(attenuation, shift, order=0, mode="nearest")
@@ -91,6 +91,6 @@ def moved(attenuation: Array, steps_mm: Array, bone: float, rng: np.random.Gener
 
 
 def views_in_motion(views: int, rng: np.random.Generator) -> Array:
-    """Return the views taken in that state: one stretch of the orbit, or a part of each breath."""
+    """Return the views that see shifted tissue: one arc of the orbit, or part of each breath."""
     phase = np.arange(views) / views * rng.choice([1, 2, 14]) + rng.random()
     return np.flatnonzero(phase % 1 < rng.uniform(0.02, 0.4))

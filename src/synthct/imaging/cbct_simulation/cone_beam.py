@@ -34,19 +34,18 @@ def project(attenuation: Array, axes_mm: tuple[Floats, ...], angles: Floats, at:
     result = np.zeros((len(angles), len(at.across_mm), len(at.along_mm)), np.float32)
     values = np.ascontiguousarray(attenuation, dtype=np.float32)
     y, x, z = axes_mm
-    thread_map(
-        lambda part: _project(
-            result[part], values, y, x, z, angles[part], at.across_mm, at.along_mm
-        ),
-        spans(len(angles), most=16),
-    )
+
+    def project_views(part: slice) -> None:
+        _project(result[part], values, y, x, z, angles[part], at.across_mm, at.along_mm)
+
+    thread_map(project_views, spans(len(angles), most=16))
     return result
 
 
 def reconstruct(
     projections: Array, axes_mm: tuple[Floats, ...], at: Detector, *, radius_mm: float
 ) -> Array:
-    """Return the attenuation within `radius_mm` of the axis, from evenly spaced views all round."""
+    """Return the attenuation within `radius_mm` of the axis, from a full orbit of even views."""
     views, width, _ = projections.shape
     pitch_mm = at.across_mm[1] - at.across_mm[0]
     cosines = SOURCE_MM / np.sqrt(SOURCE_MM**2 + at.across_mm[:, None] ** 2 + at.along_mm**2)
@@ -68,7 +67,7 @@ def reconstruct(
 
 @numba.njit(inline="always")
 def _add_stretched(total: Array, line: Array, first: float, step: float, weight: float) -> None:
-    """Add `line`, read at the indices `first + n * step`, to `total`. Its ends go on for ever."""
+    """Add `line`, sampled at the indices `first + n * step`, to `total`. End values repeat."""
     last, start, stride = np.float32(len(line) - 1.001), np.float32(first), np.float32(step)
     for n in range(len(total)):
         index = min(max(start + np.float32(n) * stride, np.float32(0)), last)

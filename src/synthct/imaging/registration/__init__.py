@@ -1,5 +1,6 @@
 """Rigid, then deformable registration of one patient's scans."""
 
+import logging
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,19 +14,21 @@ from synthct.core.volume import Volume, require_same_grid
 from synthct.imaging.registration.added_layers import without_added_layers
 from synthct.imaging.registration.checks import registration_checks
 from synthct.imaging.registration.deformable import deform
-from synthct.imaging.registration.pyramid import Subject, build_pyramid
+from synthct.imaging.registration.pyramid import MaskedImage, build_pyramid
 from synthct.imaging.registration.rigid import align_rigidly
 from synthct.sampling.resample import Warp
 
 __all__ = ["Registration", "register"]
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """Where each point of the fixed image lies in the moving one.
+    """The transform from points of the fixed image to points of the moving image.
 
     Attributes:
-        warp: For `resample(moving, fixed.grid, warp=...)`.
+        warp: The transform, to be used as `resample(moving, fixed.grid, warp=warp)`.
         checks: Overlap, outline and anatomy match; folding, volume change and displacement.
     """
 
@@ -56,29 +59,29 @@ def register(
     """Align `moving` with `fixed` where both have data. The result is deterministic.
 
     Args:
-        fixed: The image that stays, such as today's MR or CBCT.
-        moving: The image to lay over it, such as the CT.
-        fixed_mask: The body in `fixed`.
-        moving_mask: The body in `moving`.
-        fixed_field_of_view: Where `fixed` has data; by default everywhere.
-        moving_field_of_view: Likewise for `moving`.
-        same_contrast: Both show density (CT, CBCT or sCT), on whatever scale and shading.
+        fixed: The reference image, such as the daily MR or CBCT.
+        moving: The image to be transformed, such as the CT.
+        fixed_mask, moving_mask: The body mask of each image.
+        fixed_field_of_view, moving_field_of_view: Where each image has data; by default everywhere.
+        same_contrast: Both images show density (CT, CBCT or sCT), with any scale and shading.
             They are then matched by local correlation rather than mutual information.
         deformable: False stops after the rigid stage.
         initial: A 4 x 4 matrix from fixed to moving points to start from. Without one, the
-            coordinates as given compete with a search over all offsets.
-        stiffness: Above 1 gives a smoother deformation.
+            best of the given coordinates and a search over all translations is used.
+        stiffness: The regularisation weight. Values above 1 give a smoother deformation.
         added_layers: `fixed` may have a bolus or swelling that `moving` lacks. The deformation
             then leaves it uncovered, where it would otherwise stretch the skin over it.
         method: `synthrad` deforms with elastix and the SynthRAD2025 challenge's settings.
     """
-    subjects = (
-        _subject(fixed, fixed_mask, fixed_field_of_view, "fixed"),
-        _subject(moving, moving_mask, moving_field_of_view, "moving"),
+    images = (
+        _masked_image(fixed, fixed_mask, fixed_field_of_view, "fixed"),
+        _masked_image(moving, moving_mask, moving_field_of_view, "moving"),
     )
-    # numpy and scipy each bring a pool of BLAS threads. Taking turns, they are three times as slow.
+    # numpy and scipy each have a BLAS thread pool. Alternating between them is three times slower.
     with threadpool_limits(1, "blas"):
-        levels = build_pyramid(*subjects, same_contrast=same_contrast)
+        levels = build_pyramid(*images, same_contrast=same_contrast)
+        steps_mm = [round(level.step_mm, 1) for level in levels]
+        logger.info("Registering at resolutions of %s mm (deformable: %s).", steps_mm, deformable)
         warp = Warp(align_rigidly(levels, initial))
         if deformable and method == "synthct":
             fitted = without_added_layers(levels, warp.matrix) if added_layers else levels
@@ -86,14 +89,16 @@ def register(
     if deformable and method == "synthrad":
         from synthct.imaging.registration.elastix import deform_as_synthrad
 
-        warp = deform_as_synthrad(*subjects, warp.matrix)
-    return Registration(warp, registration_checks(levels[1], warp))
+        warp = deform_as_synthrad(*images, warp.matrix)
+    checks = registration_checks(levels[1], warp)
+    logger.info("Registered. %s", " ".join(check.message for check in checks))
+    return Registration(warp, checks)
 
 
-def _subject(image: Volume, body: Volume, measured: Volume | None, role: str) -> Subject:
+def _masked_image(image: Volume, body: Volume, measured: Volume | None, role: str) -> MaskedImage:
     require_same_grid(image=image, mask=body, field_of_view=measured or body)
     if not body.array.any():
         raise InputError(f"No body was found in the {role} image. Check that it shows a patient.")
     if not np.isfinite([image.array.min(), image.array.max()]).all():
         raise InputError(f"The {role} image has NaN or infinite voxels. Export it again.")
-    return Subject(image, body, measured)
+    return MaskedImage(image, body, measured)

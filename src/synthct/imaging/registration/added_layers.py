@@ -1,4 +1,4 @@
-"""Keep a bolus, or other matter new on the skin, from pulling the deformation."""
+"""Keep a bolus, or other new material on the skin, from pulling the deformation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,25 +15,21 @@ _MARGIN_SIGMA_MM, _MARGIN_SHARE = 6.0, 0.04
 
 
 def without_added_layers(levels: Sequence[Level], rigid: Floats) -> list[Level]:
-    """Return the levels, blind where the fixed body stands out from the moving one.
+    """Return the levels, ignoring regions where the fixed body extends beyond the moving one.
 
-    That is judged after a coarse deformation that follows only the anatomy deep under the skin.
+    Those regions are found after a coarse deformation that follows only the deep anatomy.
     """
-    deep = [
-        replace(level, region=level.region & (_body_share(level) > _DEEP_SHARE))
-        for level in levels[:-1]
-    ]
+    deep = []
+    for level in levels[:-1]:
+        body = smooth(level.fixed.body, _DEEP_SIGMA_MM, weight=level.fixed.has_data().array)
+        deep.append(replace(level, region=level.region & (body.array > _DEEP_SHARE)))
     finest, warp = levels[-1], deform(deep, rigid, stiffness=1.0)
     moved = resample(finest.moving.body, finest.grid, fill=None, warp=warp).array
     excess = finest.fixed.body.with_array((finest.fixed.body.array - moved) * finest.shared(warp))
     layers = excess.with_array(smooth(excess, _LAYER_SIGMA_MM).array > _LAYER_SHARE)
 
-    def blind(level: Level) -> Level:
+    def without_layers(level: Level) -> Level:
         near = smooth(layers, _MARGIN_SIGMA_MM, onto=level.grid).array > _MARGIN_SHARE
         return replace(level, region=level.region & ~near)
 
-    return [blind(level) for level in levels]
-
-
-def _body_share(level: Level) -> Floats:
-    return smooth(level.fixed.body, _DEEP_SIGMA_MM, weight=level.fixed.has_data().array).array
+    return [without_layers(level) for level in levels]

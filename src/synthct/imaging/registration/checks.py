@@ -1,4 +1,4 @@
-"""Whether a registration can be trusted."""
+"""Quality checks on a registration."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from synthct.core.volume import Array, Volume
 from synthct.imaging.registration.pyramid import Level
 from synthct.sampling.resample import Warp, resample
 
-# Each pair of limits: where a review is asked for, and where the case fails.
+# Each pair holds the limit for `review`, then the limit for `fail`.
 _OVERLAP = (0.5, 0.2)
 _OUTLINE_DICE = (0.93, 0.85)
 _AGREEMENT = (0.66, 0.45)
@@ -21,52 +21,41 @@ def registration_checks(level: Level, warp: Warp) -> tuple[Check, ...]:
     body = level.region & (level.fixed.body.array > 0.5)
     shared = level.shared(warp)
     share = float((shared & body).sum() / max(body.sum(), 1))
-    overlap = Check(
-        "overlap",
-        _at_least(share, _OVERLAP),
-        f"After alignment the other scan covers {share:.0%} of the body.",
-    )
+    message = f"After alignment the other scan covers {share:.0%} of the body."
+    overlap = Check("overlap", _at_least(share, _OVERLAP), message)
     if overlap.status == "fail":
         return (overlap,)
-    checks = (overlap, _outline(level, warp, shared), _anatomy(level, warp))
+    checks = (overlap, _outline_check(level, warp, shared), _anatomy_check(level, warp))
     return checks + deformation_checks(warp, Volume(shared & body, level.grid))
 
 
 def deformation_checks(warp: Warp, body: Volume) -> tuple[Check, ...]:
-    """Look for folding, and for more change of volume or position than a patient shows."""
+    """Check for folding, and for implausibly large volume changes or displacements."""
     grid = warp.displacement_grid
     if warp.displacement_mm is None or grid is None:
         return ()
     indices = np.argwhere(resample(body, grid, fill=0).array)
     if not len(indices):
         return (Check("deformation", "fail", "The deformation does not reach the body."),)
-    ratios = volume_ratios(warp.displacement_mm, grid)[tuple(indices.T)]
+    inside = tuple(indices.T)
+    ratios = jacobian_determinants(warp.displacement_mm, grid)[inside]
     x, y, z = map(float, grid.points_mm(indices[ratios.argmin()]))
     if ratios.min() <= 0:
         message = f"The deformation folds {(ratios <= 0).mean():.2%} of the body over itself."
         return (Check("folding", "fail", message, (x, y, z)),)
     low, high = np.percentile(ratios, [1, 99])
     change = float(max(1 / low, high))
-    moved_mm = float(
-        np.percentile(np.linalg.norm(warp.displacement_mm[tuple(indices.T)], axis=1), 95)
-    )
+    moved_mm = float(np.percentile(np.linalg.norm(warp.displacement_mm[inside], axis=1), 95))
+    scaled = f"The deformation scales volumes by {low:.2f} to {high:.2f} (1st to 99th percentile)."
+    moved = f"The deformation moves 5% of the body by {moved_mm:.1f} mm or more."
     return (
         Check("folding", "pass", f"Nothing folds; the least Jacobian is {ratios.min():.2f}."),
-        Check(
-            "volume change",
-            _at_most(change, _VOLUME_CHANGE),
-            f"The deformation scales volumes by {low:.2f} to {high:.2f} (1st to 99th percentile).",
-            (x, y, z),
-        ),
-        Check(
-            "displacement",
-            _at_most(moved_mm, _DISPLACEMENT_MM),
-            f"The deformation moves 5% of the body by {moved_mm:.1f} mm or more.",
-        ),
+        Check("volume change", _at_most(change, _VOLUME_CHANGE), scaled, (x, y, z)),
+        Check("displacement", _at_most(moved_mm, _DISPLACEMENT_MM), moved),
     )
 
 
-def volume_ratios(displacement_mm: Array, grid: Grid) -> Array:
+def jacobian_determinants(displacement_mm: Array, grid: Grid) -> Array:
     """Return the Jacobian determinant of `p + displacement(p)` at each voxel."""
     a, b, c = (
         np.gradient(displacement_mm, axis=axis) + grid.affine[:3, axis].astype(np.float32)
@@ -75,7 +64,7 @@ def volume_ratios(displacement_mm: Array, grid: Grid) -> Array:
     return np.asarray((np.cross(a, b) * c).sum(axis=-1) / np.linalg.det(grid.affine[:3, :3]))
 
 
-def _outline(level: Level, warp: Warp, shared: Array) -> Check:
+def _outline_check(level: Level, warp: Warp, shared: Array) -> Check:
     fixed = shared & (level.fixed.body.array > 0.5)
     moving = shared & (resample(level.moving.body, level.grid, fill=0, warp=warp).array > 0.5)
     dice = float(2 * (fixed & moving).sum() / (fixed.sum() + moving.sum()))
@@ -83,7 +72,7 @@ def _outline(level: Level, warp: Warp, shared: Array) -> Check:
     return Check("outline match", _at_least(dice, _OUTLINE_DICE), message)
 
 
-def _anatomy(level: Level, warp: Warp) -> Check:
+def _anatomy_check(level: Level, warp: Warp) -> Check:
     """Compare edge directions inside the body, which neither contrast nor the optimiser favours."""
     moved = resample(level.moving.image, level.grid, fill=None, warp=warp).array
     inside = level.shared(warp) & (level.fixed.body.array > 0.99)
@@ -91,16 +80,18 @@ def _anatomy(level: Level, warp: Warp) -> Check:
         np.stack([slope[inside] for slope in np.gradient(image, *level.grid.spacing_mm)])
         for image in (level.fixed.image.array, moved)
     )
-    # Unrelated edges give what the images' overall grain does; the same edges give the most.
-    matched = float(((first * second).sum(axis=0) ** 2).sum())
-    strength = (first**2).sum(axis=0) * (second**2).sum(axis=0)
-    other = np.roll(second, second.shape[1] // 3, axis=1)
-    chance = float(((first * other).sum(axis=0) ** 2).sum()) / max(
-        float(((first**2).sum(axis=0) * (other**2).sum(axis=0)).sum()), 1e-30
-    )
-    agreement = (matched / max(float(strength.sum()), 1e-30) - chance) / max(1 - chance, 1e-6)
+    # The score is 0 for unrelated edges, estimated by shifting one image, and 1 for equal edges.
+    matched = _edge_agreement(first, second)
+    chance = _edge_agreement(first, np.roll(second, second.shape[1] // 3, axis=1))
+    agreement = (matched - chance) / max(1 - chance, 1e-6)
     message = f"After alignment the edges inside the body agree by {agreement:.2f} (0 to 1)."
     return Check("anatomy match", _at_least(agreement, _AGREEMENT), message)
+
+
+def _edge_agreement(first: Array, second: Array) -> float:
+    """Return the mean squared cosine between two sets of gradients, weighted by their strength."""
+    strength = (first**2).sum(axis=0) * (second**2).sum(axis=0)
+    return float(((first * second).sum(axis=0) ** 2).sum()) / max(float(strength.sum()), 1e-30)
 
 
 def _at_least(value: float, limits: tuple[float, float]) -> Status:

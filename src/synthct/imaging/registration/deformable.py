@@ -1,4 +1,4 @@
-"""Smooth deformation, as a sum of cosine waves.
+"""Deformable registration, with the displacement field in a cosine (DCT) basis.
 
 In that basis the bending and stretching energies are diagonal. So they also precondition the
 optimiser, which then needs only dozens of steps, and a finer level only adds shorter waves.
@@ -25,11 +25,11 @@ _HALF_WAVE_STEPS = (3.0, 4.5, 7.0)
 _EVALUATIONS = (80, 80, 30)
 _MARGIN_MM = 15.0  # Cosines are flat at their ends, which must therefore lie outside the image.
 _FIELD_STEP_MM = 4.0
-_CURVATURE = 0.5  # Roughly that of the similarity, per squared voxel of shift.
+_CURVATURE = 0.5  # The similarity's rough second derivative, per squared voxel of shift.
 
 
 @dataclass(frozen=True, eq=False)
-class Waves:
+class CosineField:
     """A displacement field over the box of `grid`; `amplitudes_mm` is (xyz, waves per axis...)."""
 
     grid: Grid
@@ -53,8 +53,8 @@ class Waves:
         orders = np.indices(self.amplitudes_mm.shape[1:]).T
         return np.asarray(((np.pi * orders / self.extent_mm) ** 2).sum(axis=-1).T)
 
-    def down_to(self, half_wave_mm: float) -> Waves:
-        """Return the same field with room for waves as short as this."""
+    def with_wavelength(self, half_wave_mm: float) -> CosineField:
+        """Return the same field, with the basis extended to half wavelengths this short."""
         counts = np.ceil(self.extent_mm / half_wave_mm).astype(int) + 1
         extra = np.maximum(counts - self.amplitudes_mm.shape[1:], 0)
         padding = [(0, 0), *((0, count) for count in extra)]
@@ -76,14 +76,16 @@ def deform(levels: Sequence[Level], rigid: Floats, *, stiffness: float) -> Warp:
         directions=box.directions,
         frame_uid=box.frame_uid,
     )
-    waves = Waves(grid, np.zeros((3, 1, 1, 1)))
+    waves = CosineField(grid, np.zeros((3, 1, 1, 1)))
     for level, steps, evaluations in zip(levels, _HALF_WAVE_STEPS, _EVALUATIONS, strict=False):
-        waves = waves.down_to(steps * level.step_mm)
+        waves = waves.with_wavelength(steps * level.step_mm)
         waves = _fit(level, waves, rigid, stiffness, evaluations)
     return waves.warp(rigid)
 
 
-def _fit(level: Level, start: Waves, rigid: Floats, stiffness: float, evaluations: int) -> Waves:
+def _fit(
+    level: Level, start: CosineField, rigid: Floats, stiffness: float, evaluations: int
+) -> CosineField:
     points = level.points(start.warp(rigid))
     if points is None:
         return start
@@ -93,25 +95,25 @@ def _fit(level: Level, start: Waves, rigid: Floats, stiffness: float, evaluation
     bases = start.bases(level.grid)
     transposed = [np.ascontiguousarray(basis.T) for basis in bases]
     # Both terms are per volume of tissue, so their balance does not depend on the empty space.
-    emptiness = start.extent_mm.prod() / (len(points.flat) * level.grid.voxel_volume_mm3)
+    box_per_tissue = start.extent_mm.prod() / (len(points.flat) * level.grid.voxel_volume_mm3)
     squared = start.squared_wavenumbers()
-    energy = stiffness * emptiness * (_BENDING_MM2 * squared**2 + _STRETCHING * squared)
-    units = 1 / np.sqrt(2 * energy + _CURVATURE / level.step_mm**2)
+    energy = stiffness * box_per_tissue * (_BENDING_MM2 * squared**2 + _STRETCHING * squared)
+    preconditioner = 1 / np.sqrt(2 * energy + _CURVATURE / level.step_mm**2)
     forces = np.zeros((3, level.region.size), np.float32)
 
     def cost(parameters: Floats) -> tuple[float, Floats]:
-        amplitudes = parameters.reshape(start.amplitudes_mm.shape) * units
+        amplitudes = parameters.reshape(start.amplitudes_mm.shape) * preconditioner
         field = along_axes(bases, np.tensordot(axes, amplitudes, 1).astype(np.float32))
         indices = field.reshape(3, -1).take(points.flat, axis=1) + at_rest
         values, slopes = sample_with_slopes(level.moving.image.array, indices)
-        similarity, by_value = points.similarity(values)
+        similarity, value_gradient = points.similarity(values)
         for force, slope in zip(forces, slopes, strict=True):
-            force[points.flat] = slope * by_value
+            force[points.flat] = slope * value_gradient
         pull = np.tensordot(axes.T, along_axes(transposed, forces.reshape(field.shape)), 1)
-        gradient = (2 * energy * amplitudes - pull) * units
+        gradient = (2 * energy * amplitudes - pull) * preconditioner
         return float((energy * amplitudes**2).sum()) - similarity, gradient.ravel()
 
     options = {"maxfun": evaluations, "ftol": 1e-5, "gtol": 0.0, "maxcor": 6}
-    first = (start.amplitudes_mm / units).ravel()
+    first = (start.amplitudes_mm / preconditioner).ravel()
     best = minimize(cost, first, jac=True, method="L-BFGS-B", options=options)
-    return replace(start, amplitudes_mm=best.x.reshape(start.amplitudes_mm.shape) * units)
+    return replace(start, amplitudes_mm=best.x.reshape(start.amplitudes_mm.shape) * preconditioner)

@@ -10,7 +10,7 @@ from synthct.core.grid import Floats, Grid
 from synthct.core.parallel import thread_count
 from synthct.core.volume import Volume
 from synthct.imaging.morphology import axial
-from synthct.imaging.registration.pyramid import Subject
+from synthct.imaging.registration.pyramid import MaskedImage
 from synthct.sampling.resample import Warp
 
 _FIELD_STEP_MM = 3.0
@@ -27,7 +27,7 @@ _SETTINGS = {
 }
 
 
-def deform_as_synthrad(fixed: Subject, moving: Subject, rigid: Floats) -> Warp:
+def deform_as_synthrad(fixed: MaskedImage, moving: MaskedImage, rigid: Floats) -> Warp:
     """Fit a cubic B-spline with a final grid of 15 mm in three levels, after `rigid`."""
     settings = sitk.GetDefaultParameterMap("bspline", 3, 15.0)
     for name, values in _SETTINGS.items():

@@ -16,7 +16,7 @@ _compiled = compiled(fastmath=True, error_model="numpy")
 
 @numba.njit(inline="always")
 def _cell(index: float, size: int) -> tuple[int, float, float]:
-    """Return the lower neighbour, the upper one's weight, and 0 beyond the array or else 1."""
+    """Return the lower neighbour's index, the upper one's weight, and 1 if in range, else 0."""
     held = min(max(index, 0.0), size - 1.001)
     return int(held), held - int(held), 1.0 if held == index else 0.0
 
@@ -45,7 +45,7 @@ def sample_with_slopes(image: Array, indices: Array) -> tuple[Array, Array]:
 
 @numba.njit(inline="always")
 def _bin(value: float) -> tuple[int, float]:
-    """Return the middle of the three bins that a value from 0 to 1 feeds, and its offset."""
+    """Return the middle of the three histogram bins for a value in 0 to 1, and the offset."""
     position = 1.0 + min(max(value, 0.0), 1.0) * (BINS - 3)
     middle = int(position + 0.5)
     return middle, position - middle
@@ -64,15 +64,15 @@ def joint_histograms(rows: Array, values: Array, row_count: int) -> Array:
 
 
 @_compiled
-def histogram_slopes(rows: Array, values: Array, worth: Array) -> Array:
-    """Return the derivative, by each value, of the sum of `worth * joint_histograms(...)`."""
+def histogram_slopes(rows: Array, values: Array, terms: Array) -> Array:
+    """Return the gradient of `sum(terms * joint_histograms(...))` with respect to `values`."""
     slopes = np.empty(len(values), np.float32)
     for n in range(len(values)):
         middle, offset = _bin(values[n])
         slopes[n] = (BINS - 3) * (
-            (offset - 0.5) * worth[rows[n], middle - 1]
-            - 2.0 * offset * worth[rows[n], middle]
-            + (offset + 0.5) * worth[rows[n], middle + 1]
+            (offset - 0.5) * terms[rows[n], middle - 1]
+            - 2.0 * offset * terms[rows[n], middle]
+            + (offset + 0.5) * terms[rows[n], middle + 1]
         )
     return slopes
 
@@ -106,7 +106,7 @@ def shift_scores(fixed_bins: Array, indices: Array, moving_bins: Array, shifts: 
             if 0 <= k < nk and 0 <= j < nj and 0 <= i < ni and moving_bins[k, j, i] >= 0:
                 counts[fixed_bins[n], moving_bins[k, j, i]] += 1.0
         total, by_fixed, by_moving = counts.sum(), counts.sum(axis=1), counts.sum(axis=0)
-        information = -0.5 * (SEARCH_BINS - 1) ** 2  # What chance alone gives.
+        information = -0.5 * (SEARCH_BINS - 1) ** 2  # Subtract the bias of a finite sample.
         for a in range(SEARCH_BINS):
             for b in range(SEARCH_BINS):
                 if counts[a, b] > 0:

@@ -8,15 +8,11 @@ import numpy as np
 
 from synthct.core.grid import Grid, bounding_box
 from synthct.core.volume import Array, Volume
-from synthct.imaging.registration.similarity import (
-    Similarity,
-    across_contrasts,
-    local_correlation,
-)
+from synthct.imaging.registration.similarity import Similarity, across_contrasts, local_correlation
 from synthct.imaging.smoothing import smooth
 from synthct.sampling.resample import Warp, resample
 
-FEWEST_POINTS = 50
+_MIN_POINTS = 50
 _FINEST_MM = 1.2
 _COARSEST_MM = 6.4
 _POINTS_PER_MM_OF_STEP = 200_000  # A large body gets both coarser steps and more points.
@@ -26,26 +22,26 @@ _MOVING_STEP_SHARE = 0.65  # Oversampled, or interpolation would favour certain 
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """An image, its body and where it has data (None: everywhere), on one grid."""
+class MaskedImage:
+    """An image, its body mask and its field of view (None means everywhere), on one grid."""
 
     image: Volume
     body: Volume
     measured: Volume | None
 
-    def around_body(self, margin_mm: float) -> Subject:
+    def around_body(self, margin_mm: float) -> MaskedImage:
         margin = np.ceil(margin_mm / self.image.grid.spacing_mm).astype(int)
         box = bounding_box(self.body.array, margin=list(margin))
         measured = self.measured and self.measured.crop(box)
-        return Subject(self.image.crop(box), self.body.crop(box), measured)
+        return MaskedImage(self.image.crop(box), self.body.crop(box), measured)
 
-    def blurred(self, sigma_mm: float, step_mm: Array | float) -> Subject:
-        """Return a smoothed copy with these steps, in which both masks are fractions."""
+    def blurred(self, sigma_mm: float, step_mm: Array | float) -> MaskedImage:
+        """Return a smoothed copy at this voxel size, in which both masks are fractions."""
         extent_mm = self.image.grid.spacing_mm * self.image.grid.shape
         counts = np.maximum(np.round(extent_mm / step_mm), 2)
         grid = self.image.grid.enclosing(extent_mm / counts)
         weight = None if self.measured is None else self.measured.array
-        return Subject(
+        return MaskedImage(
             smooth(self.image, sigma_mm, onto=grid, weight=weight),
             smooth(self.body, sigma_mm, onto=grid, weight=weight),
             self.measured and smooth(self.measured, sigma_mm, onto=grid),
@@ -76,8 +72,8 @@ class Level:
     """Both images at one resolution, with values of about 0 to 1."""
 
     step_mm: float
-    fixed: Subject
-    moving: Subject
+    fixed: MaskedImage
+    moving: MaskedImage
     region: Array
     same_contrast: bool
 
@@ -86,14 +82,14 @@ class Level:
         return self.fixed.image.grid
 
     def shared(self, warp: Warp) -> Array:
-        """Return the part of the region that `warp` takes to the moving image's data."""
+        """Return the part of the region that `warp` maps into the moving field of view."""
         reached = resample(self.moving.has_data(), self.grid, fill=0, warp=warp)
         return np.asarray(self.region & reached.array)
 
     def points(self, warp: Warp) -> Points | None:
         """Return the shared voxels, or None if there are too few to compare."""
         flat = np.flatnonzero(self.shared(warp))
-        if len(flat) < FEWEST_POINTS:
+        if len(flat) < _MIN_POINTS:
             return None
         indices = np.stack(np.unravel_index(flat, self.grid.shape))
         measure = local_correlation if self.same_contrast else across_contrasts
@@ -101,7 +97,7 @@ class Level:
         return Points(flat, self.grid.points_mm(indices.T).T, similarity)
 
 
-def build_pyramid(fixed: Subject, moving: Subject, *, same_contrast: bool) -> list[Level]:
+def build_pyramid(fixed: MaskedImage, moving: MaskedImage, *, same_contrast: bool) -> list[Level]:
     """Return three levels, coarsest first. The finest is as fine as a budget of points allows."""
     fixed, moving = fixed.around_body(2 * _RIM_MM), moving.around_body(4 * _RIM_MM)
     body_mm3 = np.count_nonzero(fixed.body.array) * fixed.image.grid.voxel_volume_mm3
@@ -114,9 +110,8 @@ def build_pyramid(fixed: Subject, moving: Subject, *, same_contrast: bool) -> li
     for step_mm in np.geomspace(finest_mm, max(3.5 * finest_mm, _COARSEST_MM), 3).tolist():
         sigma_mm = _SIGMA_PER_STEP * step_mm
         fixed = fixed.blurred(sigma_mm, np.maximum(native_mm, step_mm))
-        moving = moving.blurred(
-            sigma_mm, _MOVING_STEP_SHARE * np.maximum(moving_native_mm, step_mm)
-        )
+        moving_step_mm = _MOVING_STEP_SHARE * np.maximum(moving_native_mm, step_mm)
+        moving = moving.blurred(sigma_mm, moving_step_mm)
         region = fixed.region()
         scaled = (
             _scaled(fixed, region, same_contrast=same_contrast),
@@ -137,7 +132,7 @@ def equalised(values: Array, sample: Array) -> Array:
     return np.asarray(np.interp(values, knots, (ranks + linear) / 2), dtype=np.float32)
 
 
-def _scaled(subject: Subject, region: Array, *, same_contrast: bool) -> Subject:
+def _scaled(subject: MaskedImage, region: Array, *, same_contrast: bool) -> MaskedImage:
     values = subject.image.array
     sample = values[region] if region.any() else values.ravel()
     sample = sample[:: 1 + len(sample) // 100_000]
@@ -145,8 +140,8 @@ def _scaled(subject: Subject, region: Array, *, same_contrast: bool) -> Subject:
     if same_contrast:
         values = (values - low) / max(high - low, 1e-12)
     elif low > -0.05 * high:
-        # An MR. Its dim skin must count, or a CT's surface is pulled in onto the bright fat.
+        # This is an MR. Boost its dim skin, or the CT's surface is pulled onto the bright fat.
         values = np.sqrt(np.clip((values - low) / max(high - low, 1e-12), 0, 1))
     else:
         values = equalised(values, sample)
-    return Subject(subject.image.with_array(values), subject.body, subject.measured)
+    return MaskedImage(subject.image.with_array(values), subject.body, subject.measured)

@@ -1,4 +1,4 @@
-"""Rigid alignment: a search over every offset, then refinement of the best few."""
+"""Rigid registration: a search over all translations, then refinement of the best few."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,10 @@ from synthct.sampling.resample import Warp
 
 _SEARCH_POINTS = 1200
 _SEARCH_SHIFTS = 12_000
-_SEARCH_WINNERS = 3
+_SEARCH_CANDIDATES = 3
 _DISTINCT_MM = 25.0
 # A limb looks much the same all along, so the scanner's coordinates win unless clearly beaten.
-_GIVEN_ADVANTAGE = 1.15
+_IDENTITY_BONUS = 1.15
 
 
 def align_rigidly(levels: Sequence[Level], initial: Floats | None) -> Floats:
@@ -27,24 +27,22 @@ def align_rigidly(levels: Sequence[Level], initial: Floats | None) -> Floats:
         return _refine(middle, _refine(coarse, initial))
     found = [_refine(coarse, start) for start in (np.eye(4), *_search(coarse))]
     scores = np.array([_score(middle, matrix) for matrix in found])
-    scores[0] *= _GIVEN_ADVANTAGE
+    scores[0] *= _IDENTITY_BONUS
     return _refine(middle, found[int(scores.argmax())])
 
 
 def _search(level: Level) -> list[Floats]:
-    """Return the best translations among all that put the fixed body's centre in the other's."""
+    """Return the best translations that put the fixed body's centre inside the moving body."""
     fixed, moving = level.fixed.image, level.moving.image
     region = np.argwhere(level.region)
-    if not len(region):
+    moving_region = level.moving.region()
+    body = np.argwhere(moving_region)
+    if not (len(region) and len(body)):
         return []
     rng = np.random.default_rng(0)
     chosen = region[np.sort(rng.permutation(len(region))[:_SEARCH_POINTS])]
     points_mm = fixed.grid.points_mm(chosen)
-    moving_region = level.moving.region()
-    body = np.argwhere(moving_region)
-    if not len(body):
-        return []
-    # The bounding box, not the body: the centre of two legs lies between them.
+    # Search the whole bounding box, since the centre of two legs lies outside the body.
     low, high = body.min(axis=0), body.max(axis=0) + 1
     stride = max(float(np.cbrt((high - low).prod() / _SEARCH_SHIFTS)), 1.0)
     centres = np.mgrid[tuple(slice(a, b, stride) for a, b in zip(low, high, strict=True))]
@@ -56,13 +54,13 @@ def _search(level: Level) -> list[Floats]:
         _search_bins(values, values), moving.grid.indices(points_mm), moving_bins, shifts
     )
     shifts_mm = shifts @ moving.grid.affine[:3, :3].T
-    winners = []
-    for _ in range(_SEARCH_WINNERS):
+    candidates = []
+    for _ in range(_SEARCH_CANDIDATES):
         matrix = np.eye(4)
         matrix[:3, 3] = shifts_mm[scores.argmax()]
         scores[np.linalg.norm(shifts_mm - matrix[:3, 3], axis=1) < _DISTINCT_MM] = -np.inf
-        winners.append(matrix)
-    return winners
+        candidates.append(matrix)
+    return candidates
 
 
 def _search_bins(values: Array, sample: Array) -> Array:
@@ -87,17 +85,16 @@ def _refine(level: Level, start: Floats) -> Floats:
     if points is None:
         return start
     centre = points.positions_mm.mean(axis=1)
-    arms = (points.positions_mm - centre[:, None]).astype(np.float32)
-    radius_mm = float(np.sqrt((arms**2).sum(axis=0).mean()))
+    offsets_mm = (points.positions_mm - centre[:, None]).astype(np.float32)
+    radius_mm = float(np.sqrt((offsets_mm**2).sum(axis=0).mean()))
     to_moving = np.linalg.inv(level.moving.image.grid.affine) @ start
 
     def rotation(parameters: Floats) -> Floats:
-        return np.asarray(
-            Rotation.from_rotvec(parameters[:3] * level.step_mm / radius_mm).as_matrix()
-        )
+        vector = parameters[:3] * level.step_mm / radius_mm
+        return np.asarray(Rotation.from_rotvec(vector).as_matrix())
 
     def motion(parameters: Floats) -> Floats:
-        """Each parameter moves the points by about as many voxels."""
+        """Return the rigid matrix. One unit of any parameter moves the points by about a voxel."""
         matrix = np.eye(4)
         matrix[:3, :3] = rotation(parameters)
         matrix[:3, 3] = centre + parameters[3:] * level.step_mm - matrix[:3, :3] @ centre
@@ -106,17 +103,17 @@ def _refine(level: Level, start: Floats) -> Floats:
     def cost(parameters: Floats) -> tuple[float, Floats]:
         matrix = to_moving @ motion(parameters)
         middle = transform_points(matrix, centre).astype(np.float32)
-        indices = matrix[:3, :3].astype(np.float32) @ arms + middle[:, None]
+        indices = matrix[:3, :3].astype(np.float32) @ offsets_mm + middle[:, None]
         values, slopes = sample_with_slopes(level.moving.image.array, indices)
-        similarity, by_value = points.similarity(values)
-        slopes *= by_value
-        by_rotation = to_moving[:3, :3].T @ (slopes @ arms.T)
-        turns = [
-            (by_rotation * (rotation(parameters + nudge) - rotation(parameters))).sum() / 1e-4
-            for nudge in 1e-4 * np.eye(6)[:3]
+        similarity, value_gradient = points.similarity(values)
+        slopes *= value_gradient
+        by_rotation = to_moving[:3, :3].T @ (slopes @ offsets_mm.T)
+        by_angle = [
+            (by_rotation * (rotation(parameters + delta) - rotation(parameters))).sum() / 1e-4
+            for delta in 1e-4 * np.eye(6)[:3]
         ]
         shifts = to_moving[:3, :3].T @ slopes.sum(axis=1) * level.step_mm
-        return -similarity, -np.concatenate([turns, shifts])
+        return -similarity, -np.concatenate([by_angle, shifts])
 
     options = {"maxfun": 30, "ftol": 1e-5}
     best = minimize(cost, np.zeros(6), jac=True, method="L-BFGS-B", options=options)

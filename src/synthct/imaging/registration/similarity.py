@@ -1,7 +1,7 @@
-"""How alike two images are at a set of points. Both measures are local, so shading does no harm.
+"""Similarity metrics for registration. Both are local, which makes them robust to shading.
 
 Each is built from the fixed values and their lattice indices. Called with the moving values, it
-returns the similarity and its derivative by each of them.
+returns the similarity and its gradient with respect to those values.
 """
 
 from collections.abc import Callable
@@ -27,10 +27,8 @@ _TINY = 1e-9
 
 def across_contrasts(fixed: Array, indices: Array) -> Similarity:
     """Mutual information, plus a squared correlation that also sees faint streaks of fat."""
-    broad, fine = (
-        mutual_information(fixed, indices),
-        local_correlation(fixed, indices, signed=False),
-    )
+    broad = mutual_information(fixed, indices)
+    fine = local_correlation(fixed, indices, signed=False)
 
     def measure(moving: Array) -> tuple[float, Array]:
         (first, first_slopes), (second, second_slopes) = broad(moving), fine(moving)
@@ -48,8 +46,8 @@ def mutual_information(fixed: Array, indices: Array) -> Similarity:
         joint = joint_histograms(rows, moving, count * BINS).reshape(count, BINS, BINS) + _TINY
         by_fixed, by_moving = joint.sum(axis=2, keepdims=True), joint.sum(axis=1, keepdims=True)
         expected = by_fixed * by_moving / by_fixed.sum(axis=1, keepdims=True)
-        worth = np.log(joint / expected) / len(fixed)
-        return float((joint * worth).sum()), histogram_slopes(rows, moving, worth.reshape(-1, BINS))
+        terms = np.log(joint / expected) / len(fixed)
+        return float((joint * terms).sum()), histogram_slopes(rows, moving, terms.reshape(-1, BINS))
 
     return measure
 
@@ -69,12 +67,12 @@ def local_correlation(fixed: Array, indices: Array, *, signed: bool = True) -> S
         covariance += floor * signed
         scale = 1 / np.sqrt((fixed_variance + floor) * variance)
         correlation = scale * covariance
-        worth = correlation if signed else correlation**2
+        terms = correlation if signed else correlation**2
         scale *= (1 if signed else 2 * correlation) / len(fixed)
         pull = scale * covariance / variance
         factors = np.stack([scale, pull, pull * mean]).astype(np.float32).take(blocks, axis=1)
         slopes = factors[0] * centred - factors[1] * moving + factors[2]
-        return float(worth @ sizes) / len(fixed), slopes
+        return float(terms @ sizes) / len(fixed), slopes
 
     return measure
 

@@ -1,4 +1,4 @@
-"""Lay the planning CT over today's scan."""
+"""Register the planning CT to today's scan."""
 
 from dataclasses import replace
 
@@ -14,9 +14,9 @@ from synthct.imaging.metal import find_metal, shadow
 from synthct.imaging.morphology import axial, dilate, on_axes_of
 from synthct.imaging.registration import Registration, register
 from synthct.synthesis.planning_ct.layout import fading
-from synthct.synthesis.planning_ct.scans import Outlined
+from synthct.synthesis.planning_ct.scans import OutlinedScan
 
-_MR_STIFFNESS = 3.0  # Across contrasts, tissue without features would slide.
+_MR_STIFFNESS = 3.0  # Between MR and CT, featureless tissue would otherwise slide.
 _METAL_EDGE_MM = 6.0
 
 
@@ -40,11 +40,13 @@ def stated_alignment(
     return frame_change(*uids, names=names, links=links)
 
 
-def align(today: Outlined, plan: Outlined, *, in_hu: bool, initial: Floats | None) -> Registration:
+def align(
+    today: OutlinedScan, plan: OutlinedScan, *, in_hu: bool, initial: Floats | None
+) -> Registration:
     """Register the scans. `in_hu` says that today's shows density, as a CBCT or an sCT does."""
     registration = register(
-        _without_peaks(today.values) if in_hu else today.values,
-        _without_peaks(plan.values),
+        _clip_metal(today.values) if in_hu else today.values,
+        _clip_metal(plan.values),
         fixed_mask=today.body,
         moving_mask=plan.body,
         fixed_field_of_view=_without_streaks(today) if in_hu else today.inner,
@@ -58,18 +60,17 @@ def align(today: Outlined, plan: Outlined, *, in_hu: bool, initial: Floats | Non
     return replace(registration, warp=fading(registration.warp, fitted))
 
 
-def _without_peaks(hu: Volume) -> Volume:
-    """Metal would drown the contrast of all else."""
+def _clip_metal(hu: Volume) -> Volume:
+    """Clip the values of metal, which would otherwise dominate the similarity metric."""
     if hu.array.max() <= METAL_ABOVE_HU:
         return hu
     return hu.with_array(np.minimum(hu.array, np.float32(METAL_ABOVE_HU)))
 
 
-def _without_streaks(today: Outlined) -> Volume:
-    """Return where an implant's artefacts leave the scan fit to match. Its own edge is."""
-    metal = find_metal(
-        today.values, body=today.body.with_array(today.body.array & today.inner.array)
-    )
+def _without_streaks(today: OutlinedScan) -> Volume:
+    """Return the region to register on: outside an implant's artefacts, but with its edge."""
+    body = today.body.with_array(today.body.array & today.inner.array)
+    metal = find_metal(today.values, body=body)
     if not metal.implants:
         return today.inner
     upright = axial(metal.mask)

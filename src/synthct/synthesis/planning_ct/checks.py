@@ -1,4 +1,4 @@
-"""Checks on what the planning-CT route is given."""
+"""Checks on the inputs of the planning-CT route."""
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from synthct.imaging.ct_scale import require_hounsfield
 from synthct.imaging.morphology import axial, erode
 from synthct.imaging.registration import Registration
 from synthct.imaging.smoothing import smooth
-from synthct.synthesis.planning_ct.views import Views
+from synthct.synthesis.planning_ct.aligned import AlignedScans
 
 _LARGEST_SET_UP_ERROR_MM = 10.0
 _IMPOSSIBLE_SET_UP_ERROR_MM = 30.0
-_DARKEST_FAT_HU, _MOST_SHADED_SHARE = -150.0, 0.1  # Real CTs have up to 0.04.
+_DARKEST_FAT_HU, _MAX_SHADED_SHARE = -150.0, 0.1  # Real CTs have up to 0.04.
 _WIDEST_SPREAD_RATIO = 1.15  # Simulated CBCTs have 1.35 to 2.4 times the spread of their CT.
 
 
@@ -37,9 +37,7 @@ def require_same_patient(scan: Scan, other: Identity | None, *, name: str) -> Ch
             )
     if scan.identity.patient_id and other.patient_id:
         return Check("patient", "pass", "The patient IDs agree.")
-    names = [
-        name_key(identity.patient_name.replace("^", "")) for identity in (scan.identity, other)
-    ]
+    names = [name_key(who.patient_name.replace("^", "")) for who in (scan.identity, other)]
     if all(names) and names[0] != names[1]:
         raise InputError(
             f"{name} is of another patient: it names '{other.patient_name}', and {scan.name} "
@@ -69,14 +67,14 @@ def require_overlap(registration: Registration, scan: Scan, ct: Scan, *, stored:
         )
 
 
-def require_mr(views: Views, *, name: str) -> None:
+def require_mr(scans: AlignedScans, *, name: str) -> None:
     """Refuse a scan whose fat is darker than muscle and whose bone is brighter, as in no MR."""
     levels = []
     for low, high in ((-150, -50), (10, 90), (500, 3000)):
-        tissue = views.body & views.measured & (views.prior > low) & (views.prior < high)
+        tissue = scans.body & scans.measured & (scans.prior > low) & (scans.prior < high)
         if np.count_nonzero(tissue) < 20:
             return
-        levels.append(np.median(views.today[tissue]))
+        levels.append(np.median(scans.today[tissue]))
     if levels[0] < levels[1] < levels[2]:
         raise InputError(
             f"{name} was taken for an MR but looks like a CBCT. Give --modality CBCT; or, if it is "
@@ -101,14 +99,14 @@ def set_up_check(stated: Floats, found: Floats, body: Volume, *, stored: bool) -
     return Check(name, status, f"{message} {remedy}")
 
 
-def real_ct_check(ct: Scan, scan: Scan, body: Volume, *, beside: Views | None) -> Check:
-    """Notice an sCT or a CBCT given as the planning CT. `beside` holds a CBCT to compare with."""
+def real_ct_check(ct: Scan, scan: Scan, body: Volume, *, beside: AlignedScans | None) -> Check:
+    """Detect an sCT or a CBCT given as the planning CT. `beside` holds a CBCT to compare with."""
     made = ct.provenance and ct.provenance.method != REGISTERED
     if made or (ct.acquisition.is_synthetic and not ct.provenance):
         return _not_real("is itself a synthetic CT")
     if _same_voxels(ct.volume, combined(scan)):
         return _not_real("has the very voxels of today's scan")
-    if (share := _shaded_share(ct.volume, body)) > _MOST_SHADED_SHARE:
+    if (share := _shaded_share(ct.volume, body)) > _MAX_SHADED_SHARE:
         return _not_real(f"has {share:.0%} of its soft tissue darker than fat, as a CBCT may")
     if beside and (ratio := _spread_ratio(beside)) > _WIDEST_SPREAD_RATIO:
         return _not_real(f"has {ratio:.2f} times today's spread in soft tissue, as if swapped")
@@ -121,7 +119,7 @@ def _not_real(finding: str) -> Check:
 
 
 def _same_voxels(first: Volume, second: Volume) -> bool:
-    """Allow for another axis order, an offset and rounding."""
+    """Return whether two images are equal, apart from axis order, an offset and rounding."""
     one, other = axial(first).array, axial(second).array
     every = np.s_[::2, ::3, ::3]
     if one.shape != other.shape:
@@ -137,15 +135,18 @@ def _shaded_share(ct: Volume, body: Volume) -> float:
     return float(np.mean(values < _DARKEST_FAT_HU)) if len(values) else 0.0
 
 
-def _spread_ratio(views: Views) -> float:
-    """Shading smears the peaks of fat and muscle. Return 0 if too little tissue is shared."""
+def _spread_ratio(scans: AlignedScans) -> float:
+    """Return the planning CT's spread of soft-tissue values divided by that of the CBCT.
+
+    Shading widens the peaks of fat and muscle. The result is 0 if too little tissue is shared.
+    """
     every = np.s_[:, ::2, ::2]
-    compared = (views.body & views.sound & ~views.hidden & views.prior_body)[every]
-    compared &= views.blur(views.prior_known, 2.0)[every] > 0.99  # Air is blurred in at its ends.
+    compared = (scans.body & scans.reliable & ~scans.hidden & scans.prior_body)[every]
+    compared &= scans.blur(scans.prior_known, 2.0)[every] > 0.99  # Air is blurred in at its ends.
     densities = []
-    for image in (views.prior, views.today):
+    for image in (scans.prior, scans.today):
         air, water = grey_scale(image)
-        blurred = smooth(Volume(image, views.grid).crop(every), 2.0).array
+        blurred = smooth(Volume(image, scans.grid).crop(every), 2.0).array
         densities.append((blurred - air) / (water - air))
         compared &= np.abs(densities[-1] - 1) < 0.4
     compared = erode(compared)
@@ -155,6 +156,6 @@ def _spread_ratio(views: Views) -> float:
 
 
 def _spread(densities: Array) -> float:
-    """Return how many bins of about 10 HU the values fill in effect, from their entropy."""
+    """Return the effective number of 10 HU histogram bins that the values fill (perplexity)."""
     shares = np.histogram(densities, 80, (0.6, 1.4))[0] / len(densities)
     return float(1 / np.prod(shares**shares))

@@ -1,4 +1,4 @@
-"""Carry the planning structures onto a synthetic CT."""
+"""Propagate the planning structures onto a synthetic CT."""
 
 import re
 from dataclasses import replace
@@ -23,10 +23,10 @@ def carry_structures(
     """Return masks on the lattice of `body`: targets moved rigidly, organs deformed, a new outline.
 
     Args:
-        structures: In the planning CT's frame.
+        structures: The structures, in the planning CT's frame of reference.
         body: Today's outline.
-        warp: From the points of `body` to the planning CT's.
-        rigid: Likewise, for targets, whose shape and margins must not change.
+        warp: The deformable transform from points of `body` to points of the planning CT.
+        rigid: The rigid transform for targets, whose shape and margins must not change.
     """
     listed = structures.structures
     outline = find_external(listed) or Structure("External", body)

@@ -1,4 +1,4 @@
-"""Where the output's voxels lie, and how far the deformation reaches."""
+"""Choose the output grid, and fade the deformation out beyond the body."""
 
 import numpy as np
 from scipy import ndimage
@@ -19,7 +19,7 @@ def suitable_lattice(today: Grid, planning: Grid) -> Grid:
 
 
 def spanning(lattice: Grid, points_mm: Floats) -> Grid:
-    """Return the part of the endless lattice that holds the points."""
+    """Crop or extend `lattice`, keeping its voxel positions, so that it just holds the points."""
     indices = lattice.indices(points_mm)
     first, last = np.floor(indices.min(axis=0) + 0.75), np.ceil(indices.max(axis=0) - 0.75)
     return _part(lattice, first, last - first + 1)

@@ -9,13 +9,14 @@ import numpy as np
 from synthct.core.grid import Box, Grid, bounding_box
 from synthct.core.hounsfield import AIR_HU, MAX_EXTENDED_HU, MIN_HU
 from synthct.core.volume import Array
+from synthct.imaging.body.regions import Regions
 from synthct.imaging.morphology import dilate, fill_holes
 from synthct.sampling.resample import Warp, resample
+from synthct.synthesis.planning_ct.aligned import AlignedScans, Update
 from synthct.synthesis.planning_ct.from_cbct import correct_cbct
 from synthct.synthesis.planning_ct.from_mr import override_densities
 from synthct.synthesis.planning_ct.metal import with_metal_in_cbct, with_metal_in_mr
-from synthct.synthesis.planning_ct.scans import Outlined
-from synthct.synthesis.planning_ct.views import Update, Views, connected
+from synthct.synthesis.planning_ct.scans import OutlinedScan
 
 _SEAM_SIGMA_MM = 2.0
 _SKIN_HU = -500.0
@@ -32,23 +33,19 @@ class Origin(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Merged:
-    """Arrays on the output's grid, and the views of the `box` in it that today's scan shows.
-
-    Attributes:
-        update: What today's scan showed within the box.
-    """
+    """The merged sCT on the output grid. `scans` and `update` cover only `box`, today's field."""
 
     hu: Array
     body: Array
     origins: Array
-    views: Views
+    scans: AlignedScans
     box: Box
     update: Update
 
 
 def merge(
-    today: Outlined,
-    plan: Outlined,
+    today: OutlinedScan,
+    plan: OutlinedScan,
     warp: Warp,
     grid: Grid,
     *,
@@ -59,40 +56,40 @@ def merge(
     hu = np.array(resample(plan.values, grid, fill=AIR_HU, warp=warp).array)
     body = np.array(resample(plan.body, grid, fill=False, warp=warp).array)
     box = bounding_box(resample(today.measured, grid, fill=False).array, margin=(4, 12, 12))
-    views = _views(today, plan, warp, grid.crop(box), hu[box].copy(), body[box].copy())
+    scans = _aligned_scans(today, plan, warp, grid.crop(box), hu[box].copy(), body[box].copy())
     if modality == "CBCT":
-        views, todays_metal = with_metal_in_cbct(views)
+        scans, todays_metal = with_metal_in_cbct(scans)
     else:
-        views, todays_metal = with_metal_in_mr(views), np.zeros_like(views.body)
+        scans, todays_metal = with_metal_in_mr(scans), np.zeros_like(scans.body)
     from_scan = correct_cbct if modality == "CBCT" else override_densities
-    update = _from_model(views) if by_model else from_scan(views)
+    update = _from_model(scans) if by_model else from_scan(scans)
 
-    share = update.share * views.measured
-    hu[box] = views.prior + share * (update.hu - views.prior)
+    share = update.share * scans.measured
+    hu[box] = scans.prior + share * (update.hu - scans.prior)
     taken = (share >= 0.5) | todays_metal
-    body[box] = _outline(views, hu[box], taken)
+    body[box] = _outline(scans, hu[box], taken)
     kept = dilate(body, 1)
     hu[~kept] = AIR_HU
     np.clip(hu, MIN_HU, MAX_EXTENDED_HU, out=hu)
 
     origins = kept * np.uint8(Origin.PLANNING_CT)
     origins[box][kept[box] & taken] = Origin.TODAY
-    origins[box][~body[box] & ~taken & ~views.prior_known] = Origin.OUTSIDE
+    origins[box][~body[box] & ~taken & ~scans.prior_known] = Origin.OUTSIDE
     if update.guessed is not None:
         origins[box][body[box] & taken & update.guessed] = Origin.GUESS
-    return Merged(hu, body, origins, views, box, update)
+    return Merged(hu, body, origins, scans, box, update)
 
 
-def _views(
-    today: Outlined, plan: Outlined, warp: Warp, grid: Grid, prior: Array, prior_body: Array
-) -> Views:
+def _aligned_scans(
+    today: OutlinedScan, plan: OutlinedScan, warp: Warp, grid: Grid, prior: Array, prior_body: Array
+) -> AlignedScans:
     known = resample(plan.measured, grid, fill=False, interpolation="nearest", warp=warp)
-    return Views(
+    return AlignedScans(
         grid,
         today=resample(today.values, grid, fill=None, average=True).array,
         body=resample(today.body, grid, fill=False).array,
         measured=resample(today.measured, grid, fill=False).array,
-        sound=resample(today.sound, grid, fill=False).array,
+        reliable=resample(today.reliable, grid, fill=False).array,
         hidden=np.zeros(grid.shape, bool),
         prior=prior,
         prior_body=prior_body,
@@ -100,18 +97,18 @@ def _views(
     )
 
 
-def _from_model(views: Views) -> Update:
-    blended = views.depth(views.measured & ~views.hidden, _SEAM_SIGMA_MM)
-    return Update(views.today, np.where(views.prior_known, blended, np.float32(1)))
+def _from_model(scans: AlignedScans) -> Update:
+    blended = scans.depth(scans.measured & ~scans.hidden, _SEAM_SIGMA_MM)
+    return Update(scans.today, np.where(scans.prior_known, blended, np.float32(1)))
 
 
-def _outline(views: Views, hu: Array, taken: Array) -> Array:
-    """Return the planning CT's body, less what became air outside today's, and with what is new."""
+def _outline(scans: AlignedScans, hu: Array, taken: Array) -> Array:
+    """Return the planning CT's body mask, minus tissue that was lost and plus new tissue."""
     solid = hu > _SKIN_HU
-    kept = views.prior_body & ~(taken & ~solid & ~views.body)
+    kept = scans.prior_body & ~(taken & ~solid & ~scans.body)
     # Matter that the planning CT shows outside its own body is a couch, a mask or a pad.
-    new = views.body & taken & (solid | ~views.prior_known) & (views.prior <= _SKIN_HU)
+    new = scans.body & taken & (solid | ~scans.prior_known) & (scans.prior <= _SKIN_HU)
     if not (new & ~kept).any():
         return kept
-    new = connected(new | kept | (dilate(new, 1) & dilate(kept, 1) & views.body), to=kept)
-    return np.asarray(new | (fill_holes(new) & views.body))
+    new = Regions(new | kept | (dilate(new, 1) & dilate(kept, 1) & scans.body)).touching(kept)
+    return np.asarray(new | (fill_holes(new) & scans.body))

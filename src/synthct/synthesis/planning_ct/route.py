@@ -1,5 +1,6 @@
 """Register the planning CT, use today's scan inside its field of view, and judge the result."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -24,7 +25,9 @@ from synthct.synthesis.planning_ct.alignment import align, stated_alignment
 from synthct.synthesis.planning_ct.contours import carry_structures
 from synthct.synthesis.planning_ct.layout import spanning, suitable_lattice
 from synthct.synthesis.planning_ct.merging import Merged, Origin, merge
-from synthct.synthesis.planning_ct.scans import Outlined, outlined_plan, outlined_today
+from synthct.synthesis.planning_ct.scans import OutlinedScan, outlined_plan, outlined_today
+
+logger = logging.getLogger(__name__)
 
 Frame: TypeAlias = Literal["source", "planning"]
 
@@ -37,10 +40,10 @@ class Planning:
     """A patient's planning CT, and how to use it.
 
     Attributes:
-        links: The treatment's registration. It starts the alignment and places the targets.
+        links: The treatment's registration. It initialises the alignment and places the targets.
         frame: `planning` puts the patient where `links` says they lay, on the planning CT's voxels.
-        couch: Keep all that the planning CT shows outside the body, moved rigidly.
-        structures: Drawn on the planning CT, to be carried over.
+        couch: Whether to keep what the planning CT shows outside the body, moved rigidly.
+        structures: The planning CT's structures, to be propagated to the sCT.
     """
 
     ct: Scan
@@ -52,12 +55,12 @@ class Planning:
 
 @dataclass(frozen=True, eq=False)
 class Adaptation:
-    """The planning CT, brought up to date.
+    """The planning CT, adapted to today's anatomy.
 
     Attributes:
-        sct: HU over the whole body, in the frame that was asked for.
+        sct: The sCT of the whole body in HU, in the requested frame of reference.
         origins: The `Origin` of each of its voxels.
-        registration: From points of today's scan to points of the planning CT.
+        registration: The transform from points of today's scan to points of the planning CT.
         checks: If one fails, `sct` must not be used.
         structures: The planning structures as masks on the voxels of `sct`, if any were given.
     """
@@ -79,12 +82,8 @@ def adapt_planning_ct(
 ) -> Adaptation:
     """Return a synthetic CT of the whole body that has today's anatomy wherever `scan` shows it.
 
-    Args:
-        scan: Today's CBCT or MR.
-        planning: The same patient's CT.
-        modality: That of `scan`.
-        model_sct: A model's HU on the grid of `scan`, to use within the field of view.
-        progress: Told of each stage.
+    `scan` is today's CBCT or MR. If `model_sct`, a model's sCT on the grid of `scan`, is given,
+    it supplies the CT numbers inside the field of view.
 
     Raises:
         InputError: If the CT is another patient's, or the scans do not overlap after alignment.
@@ -111,11 +110,12 @@ def adapt_planning_ct(
     progress(_STAGE, 0.5, "correcting")
     to_output = treated if planning.frame == "planning" else None
     grid = _output_grid(today, plan, rigid, to_output, couch=planning.couch)
+    logger.info("Merging the %s and the planning CT on %s voxels.", modality, grid.shape)
     merged = merge(today, plan, warp, grid, modality=modality, by_model=by_model)
     if modality == "MR" and not by_model and overall(registration.checks) != "fail":
-        checks.require_mr(merged.views, name=scan.name)
+        checks.require_mr(merged.scans, name=scan.name)
     body = Volume(merged.body, grid)
-    cbct = merged.views if modality == "CBCT" and not by_model else None
+    cbct = merged.scans if modality == "CBCT" and not by_model else None
     found += [
         checks.real_ct_check(ct, scan, plan.body, beside=cbct),
         result_checks.coverage_check(merged, by_model=by_model),
@@ -149,7 +149,7 @@ def _structures_in_frame(planning: Planning) -> StructureSet | None:
 
 
 def _output_grid(
-    today: Outlined, plan: Outlined, rigid: Floats, to_output: Floats | None, *, couch: bool
+    today: OutlinedScan, plan: OutlinedScan, rigid: Floats, to_output: Floats | None, *, couch: bool
 ) -> Grid:
     """Return a grid in today's frame that holds all of today's scan and the planning CT's body."""
     source, planning = today.values.grid, plan.values.grid
@@ -161,7 +161,7 @@ def _output_grid(
     return spanning(lattice, np.concatenate([today.extent_mm(whole=True), from_plan]))
 
 
-def _add_couch(merged: Merged, grid: Grid, plan: Outlined, rigid: Floats) -> None:
+def _add_couch(merged: Merged, grid: Grid, plan: OutlinedScan, rigid: Floats) -> None:
     """Add, in place, what the planning CT shows outside its body. A couch does not bend."""
     outside = np.where(dilate(plan.body.array, 1), np.float32(AIR_HU), plan.values.array)
     moved = resample(plan.values.with_array(outside), grid, fill=AIR_HU, warp=Warp(rigid)).array

@@ -12,7 +12,7 @@ from synthct.imaging.body import body_mask, combined, grey_scale
 from synthct.imaging.field_of_view import field_of_view
 from synthct.imaging.morphology import axial, dilate, erode, on_axes_of
 from synthct.imaging.smoothing import smooth
-from synthct.synthesis.planning_ct.views import local_mean
+from synthct.synthesis.planning_ct.aligned import local_mean
 
 _MARGIN_MM = 15.0
 _PADDED_RIM_MM = 2.0
@@ -23,24 +23,24 @@ _SKIN_EDGE_MM, _AIR_BELOW_HU, _TISSUE_ABOVE_HU = 2.5, -620.0, -220.0
 
 
 @dataclass(frozen=True, eq=False)
-class Outlined:
-    """Volumes on one grid.
+class OutlinedScan:
+    """An image with its body mask and three nested field-of-view masks, on one grid.
 
     Attributes:
         values: HU, which are only rough for a CBCT; or an MR's signal.
         measured: The field of view, less the voxels that are mixed with padding.
-        sound: The part of that which truncation has not spoilt.
-        inner: The part of that which lies well within the field, and so is fit to register.
+        reliable: The part of `measured` that is free of truncation artefacts.
+        inner: The part of `reliable` that lies well within the field, and so is fit to register.
     """
 
     values: Volume
     body: Volume
     measured: Volume
-    sound: Volume
+    reliable: Volume
     inner: Volume
 
     def extent_mm(self, *, whole: bool) -> Floats:
-        """Return the corners of a box round all that was measured, or only round the body."""
+        """Return the corners of a box around all that was measured, or only around the body."""
         grid = self.values.grid
         margin = np.ceil(_MARGIN_MM / grid.spacing_mm).astype(int).tolist()
         seen = bounding_box(self.measured.array)
@@ -52,13 +52,13 @@ class Outlined:
         return grid.crop(tuple(box)).corners_mm()
 
 
-def outlined_plan(ct: Scan) -> Outlined:
+def outlined_plan(ct: Scan) -> OutlinedScan:
     measured = field_of_view(ct, modality="CT")
-    return Outlined(ct.volume, body_mask(ct, modality="CT"), measured, measured, measured)
+    return OutlinedScan(ct.volume, body_mask(ct, modality="CT"), measured, measured, measured)
 
 
-def outlined_today(scan: Scan, modality: Literal["MR", "CBCT"], sct: Volume | None) -> Outlined:
-    """Describe today's scan, or a model's sCT of it."""
+def outlined_today(scan: Scan, modality: Literal["MR", "CBCT"], sct: Volume | None) -> OutlinedScan:
+    """Find the masks of today's scan. A model's `sct` replaces its values, if given."""
     body = body_mask(scan, modality=modality)
     field = axial(field_of_view(scan, modality=modality))
     pixel_mm = float(field.grid.spacing_mm[1])
@@ -67,20 +67,20 @@ def outlined_today(scan: Scan, modality: Literal["MR", "CBCT"], sct: Volume | No
     whole[1:] &= measured[:-1]
     whole[:-1] &= measured[1:]
     measured = whole if whole.any() else field.array
-    values, inner, sound = combined(scan), measured, measured
+    values, inner, reliable = combined(scan), measured, measured
     if modality == "CBCT":
         air, water = grey_scale(values.array)
         values = values.with_array((values.array - np.float32(water)) * (1000 / (water - air)))
         inner = _without_rim(measured, axial(body).array, pixel_mm)
-        sound = inner | _near_sharp_skin(axial(values), measured & ~inner, axial(body).array)
-    masks = [on_axes_of(field.with_array(mask), scan.grid) for mask in (measured, sound, inner)]
+        reliable = inner | _near_sharp_skin(axial(values), measured & ~inner, axial(body).array)
+    masks = [on_axes_of(field.with_array(mask), scan.grid) for mask in (measured, reliable, inner)]
     if sct is None:
-        return Outlined(values, body, *masks)
-    return Outlined(sct, body, masks[1], masks[1], masks[2])
+        return OutlinedScan(values, body, *masks)
+    return OutlinedScan(sct, body, masks[1], masks[1], masks[2])
 
 
 def _without_rim(measured: Array, body: Array, pixel_mm: float) -> Array:
-    """Where a slice of a CBCT is cut off, all of its rim may be bright as bone or dark as air."""
+    """Remove the rim of truncated CBCT slices, which may be as bright as bone or dark as air."""
     circle = np.asarray(measured.any(axis=0))
     contact_mm2 = (body & ~circle).sum(axis=(1, 2)) * pixel_mm**2
     # The cone's narrow end slices cannot show that the body is cut, but their neighbours do.

@@ -1,10 +1,9 @@
-"""What the routes compare: today's scan and the deformed planning CT, voxel by voxel."""
+"""Today's scan and the deformed planning CT on one grid, and the filters that compare them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from synthct.core.grid import Grid
 from synthct.core.volume import Array, Volume
@@ -18,25 +17,25 @@ _SMALLEST_LUNG_MM3 = 2000.0  # After 6 mm are taken off it.
 
 
 @dataclass(frozen=True, eq=False)
-class Views:
-    """Arrays on one grid.
+class AlignedScans:
+    """Today's scan and the deformed planning CT (the prior), as arrays on one grid.
 
     Attributes:
         today: The CBCT's or MR's values, or a model's HU.
         body: Today's outline.
         measured: Today's field of view.
-        sound: The part of it that truncation has not spoilt.
+        reliable: The part of the field of view that is free of truncation artefacts.
         hidden: Where the artefacts of metal hide the anatomy in today's scan.
         prior: The deformed planning CT, in HU, with its couch. Beyond its ends it is air.
-        prior_body: Its outline.
-        prior_known: Where it has data.
+        prior_body: The deformed planning CT's body mask.
+        prior_known: The deformed planning CT's field of view.
     """
 
     grid: Grid
     today: Array
     body: Array
     measured: Array
-    sound: Array
+    reliable: Array
     hidden: Array
     prior: Array
     prior_body: Array
@@ -55,7 +54,7 @@ class Views:
     def mean_of(
         self, values: Array, where: Array, sigma_mm: float, *, otherwise: Array | float
     ) -> Array:
-        """Return the mean of the values that count nearby."""
+        """Return the local Gaussian mean of `values`, weighted by `where`."""
         return local_mean(Volume(values, self.grid), where, sigma_mm, otherwise=otherwise)
 
     def lung(self) -> Array:
@@ -67,13 +66,13 @@ class Views:
 
 
 class Update(NamedTuple):
-    """What today's scan has to say, on the grid of the views.
+    """The changes that today's scan makes to the deformed planning CT.
 
     Attributes:
-        hu: Its CT numbers.
-        share: How far they replace the planning CT's, from 0 to 1.
-        guessed: Where it shows tissue but not its density.
-        unconfirmed: Where it shows a change, but too poorly to be sure of it.
+        hu: The CT numbers derived from today's scan.
+        share: The blending weight of `hu` against the planning CT, from 0 to 1.
+        guessed: The mask of tissue whose density today's scan does not show.
+        unconfirmed: The mask of changes that today's scan shows too poorly to confirm.
         voids: Where an MR lacks signal as if from metal that the planning CT does not show.
     """
 
@@ -84,21 +83,10 @@ class Update(NamedTuple):
     voids: Array | None = None
 
 
-def connected(region: Array, *, to: Array) -> Array:
-    """Return the connected parts of a region that hold a seed."""
-    if not to.any():
-        return np.zeros_like(region)
-    labels, count = ndimage.label(region)
-    seeded = np.zeros(count + 1, bool)
-    seeded[labels[to]] = True
-    seeded[0] = False
-    return np.asarray(seeded.take(labels))
-
-
 def local_mean(
     values: Volume, weight: Array, sigma_mm: float, *, otherwise: Array | float
 ) -> Array:
-    """Return the weighted mean nearby, which passes into `otherwise` where nothing counts."""
+    """Return the local weighted mean, which tends to `otherwise` where the weights are 0."""
     coarse = values.grid.enclosing(np.maximum(values.grid.spacing_mm, sigma_mm / 2))
     total, share = (
         smooth(values.with_array(part), sigma_mm, onto=coarse)
