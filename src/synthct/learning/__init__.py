@@ -1,1 +1,1 @@
-"""Networks, methods, the trainer and the model store. Sees arrays and spacing only."""
+"""Networks, methods, the trainer and the model store. They use only arrays and voxel sizes."""

@@ -1,7 +1,5 @@
 """The stream of training batches. Each depends only on the seed, the process and its number."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -20,7 +18,7 @@ from synthct.learning.pairs import Pair
 from synthct.learning.samples import Sample
 
 _BLURRED_SHARE = 0.3
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 
 
 def batches(
@@ -37,12 +35,12 @@ def batches(
         samples = [draw(number, index) for index in range(size)]
         return [torch.from_numpy(np.stack(arrays)) for arrays in zip(*samples, strict=True)]
 
-    threads = min(thread_count(), _MOST_THREADS)
+    threads = min(thread_count(), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[list[Tensor]]] = deque()
         numbers = count(first)
         while True:
-            # A CPU has no idle core to draw ahead on, so it draws a few batches between steps.
+            # On a CPU, prefetching would compete with training, so batches are made between steps.
             if device.type != "cpu" or not ahead:
                 wanted = islice(numbers, 2 * threads - len(ahead))
                 ahead.extend(pool.submit(whole_batch, number) for number in wanted)

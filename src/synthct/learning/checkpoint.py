@@ -26,7 +26,7 @@ _DAMAGE = (
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any], *, signature: str) -> None:
-    """Replace the checkpoint in one step. `signature` stands for the recipe and the data."""
+    """Replace the checkpoint atomically. `signature` is a checksum of the recipe and the data."""
     with replacing(folder / CHECKPOINT_NAME, durable=True) as partial, partial.open("wb") as file:
         torch.save({"format_version": _FORMAT, "signature": signature, **state}, file)
 

@@ -1,4 +1,4 @@
-"""Join the processes that `torchrun` or SLURM's `srun` started. One process is a cluster too."""
+"""Set up distributed training under `torchrun` or SLURM's `srun`, or for a single process."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def join_cluster(hardware: Hardware) -> Fabric:
-    """Wait for the other processes, if any. Precision stays with `Hardware`."""
+    """Wait for the other processes, if any. `Hardware`, not Fabric, sets the precision."""
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 

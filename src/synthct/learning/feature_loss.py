@@ -1,4 +1,4 @@
-"""A loss between the features that a frozen network, supplied by the user, finds in two CTs."""
+"""A perceptual loss, on the features of a frozen network that the user supplies."""
 
 import zipfile
 from pathlib import Path
@@ -38,8 +38,8 @@ class FeatureLoss:
     def __call__(self, sct: Tensor, batch: Batch) -> Tensor:
         found = self._features(torch.lerp(batch.ct, sct.float(), batch.weight))
         wanted = self._features(batch.ct)
-        gaps = [(a.float() - b.float()).abs().mean() for a, b in zip(found, wanted, strict=True)]
-        return torch.stack(gaps).mean()
+        errors = [(a.float() - b.float()).abs().mean() for a, b in zip(found, wanted, strict=True)]
+        return torch.stack(errors).mean()
 
     def _features(self, ct: Tensor) -> list[Tensor]:
         try:

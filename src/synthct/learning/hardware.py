@@ -24,7 +24,7 @@ class Hardware:
 
     @classmethod
     def pick(cls, device: DeviceName = "auto", precision: Precision = "auto") -> Hardware:
-        """Take the fastest of what this machine has, unless told otherwise."""
+        """Return the requested device and precision; `auto` picks the fastest available."""
         present = {
             "cuda": torch.cuda.is_available(),
             "mps": torch.backends.mps.is_available(),
@@ -55,7 +55,7 @@ class Hardware:
 
 
 def in_float32(layer: torch.nn.Module, features: torch.Tensor) -> torch.Tensor:
-    """Run an output layer in float32: bfloat16 steps by 8 HU in bone."""
+    """Run an output layer in float32, since bfloat16 resolves only 8 HU in bone."""
     with torch.autocast(features.device.type, enabled=False):
         output: torch.Tensor = layer(features.float())
     return output

@@ -1,7 +1,5 @@
 """The learning curve of a run, and its logs."""
 
-from __future__ import annotations
-
 import csv
 import importlib.util
 from collections.abc import Sequence
@@ -28,7 +26,7 @@ class CurvePoint(Settings):
     validation: Scores | None = None
 
     def figures(self) -> dict[str, float]:
-        """Return every number by name."""
+        """Return the point's values and validation scores by name, without those that are None."""
         scores = self.validation.model_dump(exclude={"cases"}) if self.validation else {}
         figures = {**self.model_dump(exclude={"validation"}), **scores}
         return {name: value for name, value in figures.items() if value is not None}
@@ -43,10 +41,8 @@ def require_tensorboard() -> None:
 def write_logs(folder: Path, curve: Sequence[CurvePoint], *, tensorboard: bool) -> None:
     """Rewrite `log.csv`, and add the newest point to the TensorBoard log."""
     columns = ["step", "minutes", "loss", "data_share", "mae", "rmse", "bone_mae"]
-    with (
-        replacing(folder / "log.csv") as path,
-        path.open("w", encoding="utf-8", newline="") as file,
-    ):
+    log = folder / "log.csv"
+    with replacing(log) as path, path.open("w", encoding="utf-8", newline="") as file:
         table = csv.DictWriter(file, columns)
         table.writeheader()
         table.writerows(point.figures() for point in curve)

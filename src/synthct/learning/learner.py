@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class _Objective(nn.Module):
-    """One network's loss as a module, which is what torch shares between processes."""
+    """One network's loss as a module, so that DistributedDataParallel can wrap it."""
 
     def __init__(self, method: Method[Any], name: str) -> None:
         super().__init__()
@@ -32,10 +32,10 @@ class _Objective(nn.Module):
 
 
 class Learner:
-    """Improves a method, and keeps a moving average of it.
+    """Optimises a method's networks, and keeps an exponential moving average (EMA) of them.
 
     Attributes:
-        averaged: What is validated and stored. It is the same in every process.
+        averaged: The EMA copy, which is validated and stored. It is the same in every process.
     """
 
     def __init__(
@@ -61,24 +61,24 @@ class Learner:
         both = (self.averaged.network.state_dict(), method.network.state_dict())
         self._weights = [[w for w in state.values() if w.is_floating_point()] for state in both]
 
-    def step(self, batches: Sequence[Batch], *, rate: float, averaging_weight: float) -> Tensor:
-        """Update each network once, at this share of its learning rate.
+    def step(self, batches: Sequence[Batch], *, lr_factor: float, ema_weight: float) -> Tensor:
+        """Update each network once, with its learning rates multiplied by `lr_factor`.
 
         Returns:
             The synthesis network's loss; not finite if any loss or gradient was not.
         """
         augmentation = self.recipe.augmentation
         batches = [b._replace(source=vary_intensity(b.source, augmentation)) for b in batches]
-        losses = {name: self._update(name, batches, rate) for name in self.objectives}
+        losses = {name: self._update(name, batches, lr_factor) for name in self.objectives}
         if self.fabric.world_size > 1:
-            # Each process has moved the statistics of any batch norm towards its own batch.
+            # Batch-norm statistics differ between processes, so average them.
             for statistic in filter(torch.is_floating_point, self.method.network.buffers()):
                 statistic.copy_(cast(Tensor, self.fabric.all_reduce(statistic)))
-        torch._foreach_lerp_(self._weights[0], self._weights[1], averaging_weight)
+        torch._foreach_lerp_(self._weights[0], self._weights[1], ema_weight)
         return losses[SYNTHESIS] + 0 * sum(losses.values())
 
     def state(self) -> dict[str, Any]:
-        """Return all that a checkpoint must hold of the networks."""
+        """Return the state of the networks, the EMA and the optimisers, for a checkpoint."""
         return {
             "networks": self.method.networks.state_dict(),
             "averaged": self.averaged.network.state_dict(),
@@ -86,13 +86,13 @@ class Learner:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Go back to what `state` returned."""
+        """Load a state that `state` returned."""
         self.method.networks.load_state_dict(state["networks"])
         self.averaged.network.load_state_dict(state["averaged"])
         for optimiser, saved in zip(self._all_optimisers(), state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
 
-    def _update(self, name: str, batches: Sequence[Batch], rate: float) -> Tensor:
+    def _update(self, name: str, batches: Sequence[Batch], lr_factor: float) -> Tensor:
         objective, training = self.objectives[name], self.recipe.training
         if len(self.objectives) > 1:
             for other, network in self.method.networks.items():
@@ -109,10 +109,10 @@ class Learner:
         norm = nn.utils.clip_grad_norm_(objective.parameters(), training.clip_gradient or math.inf)
         for optimiser in self.optimisers[name]:
             for group in optimiser.param_groups:
-                group["lr"] = group["initial_lr"] * rate
+                group["lr"] = group["initial_lr"] * lr_factor
             optimiser.step()
             optimiser.zero_grad()
-        return total + 0 * norm
+        return total + 0 * norm  # A gradient that is not finite makes the loss NaN too.
 
     def _all_optimisers(self) -> list[torch.optim.Optimizer]:
         return [optimiser for own in self.optimisers.values() for optimiser in own]

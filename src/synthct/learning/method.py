@@ -1,6 +1,4 @@
-"""What a method must supply. The trainer, the store and prediction own the rest."""
-
-from __future__ import annotations
+"""The interface of a learning method. The trainer, the store and prediction do the rest."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -20,7 +18,7 @@ from synthct.learning.samples import Sample
 SYNTHESIS = "synthesis"
 """The name of the network that a model stores."""
 
-# Bounded, so that a slip in a recipe or a card is refused before a network is built from it.
+# Bounded, so that a typo in a recipe or a card is refused before a network is built from it.
 Width: TypeAlias = Annotated[int, Field(ge=2, le=2048)]
 Widths: TypeAlias = Annotated[tuple[Width, ...], Field(min_length=2, max_length=11)]
 Depth: TypeAlias = Annotated[int, Field(ge=0, le=32)]
@@ -35,7 +33,7 @@ class Batch(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """What to minimise and, for the synthesis network, its estimate of `Batch.ct`."""
+    """The loss to minimise and, for the synthesis network, its estimate of `Batch.ct`."""
 
     value: Tensor
     sct: Tensor | None = None
@@ -45,7 +43,7 @@ class Estimate(NamedTuple):
     """Tensors on the CPU, of the shape (z, y, x), in units of 1000 HU.
 
     Attributes:
-        error: The expected size of the error before calibration, if the method can tell.
+        error: The uncalibrated expected absolute error, if the method predicts one.
     """
 
     sct: Tensor
@@ -56,9 +54,9 @@ class Method(ABC, Generic[SettingsT]):
     """A way to learn synthetic CT.
 
     Attributes:
-        settings_type: Checks the recipe's `[settings]`.
+        settings_type: The class that validates the recipe's `[settings]`.
         prediction_keys: The settings that may be changed when predicting.
-        networks: Trained in this order in each step. One is named `SYNTHESIS`.
+        networks: The networks, in the order in which each step trains them. One is `SYNTHESIS`.
     """
 
     settings_type: ClassVar[type[Settings]]
@@ -80,7 +78,7 @@ class Method(ABC, Generic[SettingsT]):
 
     @classmethod
     def recipe_problem(cls, recipe: Recipe, settings: SettingsT) -> str | None:
-        """Say what in the recipe's other tables this method cannot work with, if anything."""
+        """Return a message if the recipe's other tables do not suit this method, else None."""
         return None
 
     @abstractmethod
@@ -93,7 +91,7 @@ class Method(ABC, Generic[SettingsT]):
 
     @abstractmethod
     def draw(self, pair: Pair, augmentation: Augmentation, random: np.random.Generator) -> Sample:
-        """Return one sample, always of one shape. Called from several threads."""
+        """Return one random training sample of a fixed shape. Several threads call this."""
 
     @abstractmethod
     def loss(self, name: str, batch: Batch) -> Loss:
@@ -106,10 +104,10 @@ class Method(ABC, Generic[SettingsT]):
         """Return the CT of a normalised source, which is on the CPU: (channel, z, y, x)."""
 
     def features(self, source: Tensor, slices: Sequence[int]) -> Tensor | None:
-        """Return what the network sees in some slices of a source: (slice, feature, y, x).
+        """Return the network's feature maps for some slices, as (slice, feature, y, x).
 
-        They tell whether a scan shows the anatomy that was learned. Give them only if you have
-        seen that they do. Without any, fixed measures of the scan stand in.
+        The anatomy check uses them to detect out-of-distribution scans, so override this only if
+        they have been shown to do that. Without features, the check uses fixed image measures.
         """
         return None
 
@@ -119,5 +117,5 @@ class Method(ABC, Generic[SettingsT]):
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
-    """Return the mean of the values that count; 0 if none does."""
+    """Return the weighted mean, or 0 if all weights are 0."""
     return (values * weight).sum() / weight.sum().clamp_min(1.0)

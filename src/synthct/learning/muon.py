@@ -1,6 +1,6 @@
 """The Muon optimiser (Jordan et al., 2024), for convolution kernels.
 
-torch's own takes matrices only and iterates in bfloat16, which most CPUs emulate slowly.
+torch's own Muon takes matrices only and iterates in bfloat16, which most CPUs emulate slowly.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ _MOMENTUM = 0.95
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum descent whose step is as long in every direction of each layer's kernel matrix."""
+    """Gradient descent with momentum, in which each kernel's update is orthogonalised."""
 
     def __init__(self, kernels: Iterable[Tensor], *, lr: float, weight_decay: float) -> None:
         by_shape = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Mutual information that has a gradient."""
+"""Differentiable mutual information."""
 
 import torch
 from torch import Tensor
@@ -14,12 +14,12 @@ def mutual_information(first: Tensor, second: Tensor, *, bins: int, sigma_bins: 
     """
     centres = torch.arange(bins, device=first.device) + 0.5
 
-    def shares(images: Tensor) -> Tensor:
+    def soft_bins(images: Tensor) -> Tensor:
         positions = (images.flatten(1)[..., None].float() + 1) * (bins / 2)
         log_weights = -0.5 * ((positions - centres) / sigma_bins) ** 2
         return log_weights.log_softmax(dim=-1).clamp_min(_LOWEST_LOG_WEIGHT).exp()
 
     with torch.autocast(first.device.type, enabled=False):
-        joint = shares(first).transpose(1, 2) @ shares(second) / first[0].numel()
-        apart = joint.sum(1, keepdim=True).log() + joint.sum(2, keepdim=True).log()
-        return (joint * (joint.log() - apart)).sum((1, 2))
+        joint = soft_bins(first).transpose(1, 2) @ soft_bins(second) / first[0].numel()
+        log_marginals = joint.sum(1, keepdim=True).log() + joint.sum(2, keepdim=True).log()
+        return (joint * (joint.log() - log_marginals)).sum((1, 2))

@@ -1,7 +1,5 @@
 """Training pairs as memory-mapped arrays, so that memory does not grow with their number."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,7 @@ HU_PER_UNIT = 1000.0
 SOURCE_STEP = 1 / 2048
 """Normalised sources are stored as 16-bit multiples of this."""
 
-# What each voxel of a pair's `use` array is for.
+# The labels in a pair's `use` array: ignored, in the loss, or in the loss and validation scores.
 UNUSED, LEARNED, SCORED = 0, 1, 2
 
 _CENTRES_KEPT = 4096
@@ -32,12 +30,12 @@ class Pair:
 
     @property
     def spacing_mm(self) -> Array:
-        """Of the network's grid, (z, y, x)."""
+        """The voxel size of the network's grid, as (z, y, x)."""
         return _mapped(self.folder)[2]
 
     @property
     def source(self) -> Array:
-        """(channel, z, y, x), in multiples of `SOURCE_STEP`."""
+        """The normalised source, as (channel, z, y, x), in multiples of `SOURCE_STEP`."""
         return _mapped(self.folder)[0][:-2]
 
     @property
@@ -46,7 +44,7 @@ class Pair:
 
     @property
     def use(self) -> Array:
-        """`SCORED` in the body, `LEARNED` in the rim of air round it, else `UNUSED`."""
+        """`SCORED` in the body, `LEARNED` in the rim of air around it, else `UNUSED`."""
         return np.asarray(_mapped(self.folder)[0][-1])
 
     def random_centre(self, random: np.random.Generator, *, on_bone: bool) -> Array:

@@ -1,7 +1,5 @@
 """Find a recipe by name or file, and apply changes to it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,9 +34,9 @@ def load_recipe(
         modality: With `CBCT`, each file's `[for_cbct]` table applies over the rest of it.
         changes: Values by dotted key, such as `training.batch_size`.
     """
-    given = isinstance(source, Recipe)
-    name = "The recipe" if given else f"Recipe {source}"
-    name += ", as changed" if changes else ""
+    name = "The recipe" if isinstance(source, Recipe) else f"Recipe {source}"
+    if changes:
+        name += ", as changed"
     values = source.model_dump() if isinstance(source, Recipe) else _read(source, modality)
     nested: dict[str, Any] = {}
     for dotted, value in (changes or {}).items():
@@ -61,9 +59,8 @@ def recipe_as_toml(recipe: Recipe, for_cbct: Recipe | None = None) -> str:
     """Return a recipe file that gives exactly this recipe, and `for_cbct` for a CBCT."""
     values = _tables(recipe)
     if for_cbct:
-        values["for_cbct"] = {
-            k: table for k, table in _tables(for_cbct).items() if table != values[k]
-        }
+        tables = _tables(for_cbct)
+        values["for_cbct"] = {name: t for name, t in tables.items() if t != values[name]}
     return tomli_w.dumps(values)
 
 
@@ -82,7 +79,7 @@ def _require_table(dotted: str) -> None:
 
 
 def _tables(recipe: Recipe) -> dict[str, Any]:
-    """TOML has no None: such a key is left out."""
+    """Return the recipe's tables without the keys that are None, which TOML cannot hold."""
     values = recipe.model_dump(mode="json", exclude_none=True)
     return values | {"settings": {k: v for k, v in recipe.settings.items() if v is not None}}
 
@@ -115,7 +112,7 @@ def _read(source: str | os.PathLike[str], modality: str | None) -> dict[str, Any
 
 
 def _with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge, letting a new limit on the run replace the old ones rather than join them."""
+    """Merge the changes. A new limit in minutes or steps replaces all the old limits."""
     training = changes.get("training")
     if isinstance(training, Mapping) and any(training.get(limit) for limit in RUN_LIMITS):
         values = _merged(values, {"training": dict.fromkeys(RUN_LIMITS)})

@@ -1,6 +1,4 @@
-"""Cut randomly turned, scaled and mirrored blocks out of training pairs."""
-
-from __future__ import annotations
+"""Cut randomly rotated, scaled and mirrored patches out of training pairs."""
 
 import math
 from collections.abc import Sequence
@@ -20,8 +18,8 @@ class Sample(NamedTuple):
     """Float32 arrays of the shape (channel, z, y, x).
 
     Attributes:
-        ct: In units of 1000 HU.
-        weight: 1 where the CT counts, else 0.
+        ct: The CT, in units of 1000 HU.
+        weight: The loss mask: 1 where the CT is learned from, else 0.
     """
 
     source: Array
@@ -38,14 +36,14 @@ def cut_sample(
     random: np.random.Generator,
     extra_slices: int = 0,
 ) -> Sample:
-    """Cut a block round the index `centre`. Edge values repeat beyond the pair, with no weight.
+    """Cut a block around the index `centre`. Edge values repeat beyond the pair, with no weight.
 
     The source gets `extra_slices` more at each end than the CT.
     """
-    # Indices are scaled to millimetres first, or turning thick slices would shear them.
+    # Indices are scaled to millimetres first, or rotating thick slices would shear them.
     spacing_mm = pair.spacing_mm
     index_map = np.eye(4)
-    index_map[:3, :3] = _random_turn(augmentation, random) * spacing_mm / spacing_mm[:, None]
+    index_map[:3, :3] = _random_transform(augmentation, random) * spacing_mm / spacing_mm[:, None]
     shift = random.uniform(-1, 1, 3) * augmentation.shift_voxels
     index_map[:3, 3] = np.add(centre, shift) - index_map[:3, :3] @ (np.array(shape) // 2)
 
@@ -60,8 +58,8 @@ def cut_sample(
     return Sample(source, ct, np.minimum(use, LEARNED, out=use))
 
 
-def _random_turn(augmentation: Augmentation, random: np.random.Generator) -> Array:
-    """Return a 3 x 3 matrix on (z, y, x) millimetres."""
+def _random_transform(augmentation: Augmentation, random: np.random.Generator) -> Array:
+    """Return a random rotation, zoom and flip, as a 3 x 3 matrix on (z, y, x) in mm."""
     angles = np.radians(augmentation.rotation_deg) * random.uniform(-1, 1, 3)
     angles[1:] *= random.random() < augmentation.tilted_share
     zoom = np.exp(random.uniform(-1, 1) * augmentation.scale)

@@ -1,11 +1,9 @@
 """Models on disk: a folder with safetensors weights and a JSON card. Loading runs no code."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -35,7 +33,7 @@ class Model:
 
     @functools.cached_property
     def checksum(self) -> str:
-        """Stands for the weights and for everything in the card."""
+        """A checksum of the card, which itself holds the checksum of the weights."""
         return checksum_of(self.card.model_dump(exclude_unset=True))
 
     @functools.cached_property
@@ -48,10 +46,8 @@ class Model:
         )
         if not path.is_file() or file_checksum(path) != self.card.weights_sha256:
             raise damaged
-        card = self.card
-        method = build_method(
-            card.recipe, channels=len(card.channels), name=self.folder / CARD_NAME
-        )
+        recipe, channels = self.card.recipe, len(self.card.channels)
+        method = build_method(recipe, channels=channels, name=self.folder / CARD_NAME)
         try:
             method.network.load_state_dict(safetensors.torch.load_file(path))
         except RuntimeError as error:
@@ -67,6 +63,11 @@ def load_models(source: ModelSource) -> list[Model]:
     """Open a model folder, a bundled model by name, a folder of models, or several of these.
 
     Pass the result to `predict` to keep the weights in memory between scans.
+
+    Example:
+        >>> models = synthct.load_models("t1-limbs")
+        >>> models[0].card.modality
+        'MR'
     """
     if isinstance(source, Model):
         return [source]
@@ -84,8 +85,8 @@ def load_models(source: ModelSource) -> list[Model]:
 
 
 def write_model(folder: Path, card: Card, network: nn.Module) -> None:
-    """Store a synthesis network and its card in a folder that is not yet under its final name."""
-    # Copies, as safetensors refuses a weight that a network holds under two names.
+    """Write a synthesis network and its card. The caller renames the folder when it is done."""
+    # Clone the tensors, as safetensors refuses a weight that a network holds under two names.
     tensors = {name: v.cpu().contiguous().clone() for name, v in network.state_dict().items()}
     weights = safetensors.torch.save(tensors)
     card = card.changed(weights_sha256=hashlib.sha256(weights).hexdigest())
@@ -96,5 +97,5 @@ def write_model(folder: Path, card: Card, network: nn.Module) -> None:
 
 def _cards_in(folder: Path) -> list[Path]:
     """Return the folder's own card, or else those of the models in its subfolders."""
-    found: Iterable[Path] = folder.glob(f"[!.]*/{CARD_NAME}")
-    return [folder / CARD_NAME] if (folder / CARD_NAME).is_file() else sorted(found)
+    own = folder / CARD_NAME
+    return [own] if own.is_file() else sorted(folder.glob(f"[!.]*/{CARD_NAME}"))

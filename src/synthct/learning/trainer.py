@@ -1,8 +1,7 @@
-"""The one trainer: the schedule, validation, checkpoints and logs of a run."""
-
-from __future__ import annotations
+"""The training loop of every method: the schedule, validation, checkpoints and logs."""
 
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -24,14 +23,16 @@ from synthct.learning.pairs import Pair, release_pairs
 from synthct.learning.validation import score
 from synthct.storage.checksum import checksum_of
 
+logger = logging.getLogger(__name__)
+
 CHECKPOINT_SECONDS = 40.0
 _WARM_UP_SHARE = 0.03
-_MOST_VALIDATION_SHARE = 0.05
+_MAX_VALIDATION_SHARE = 0.05
 
 
 @dataclass
 class _Clock:
-    """How far a run has come. Every process of a cluster holds the same values."""
+    """The progress and timings of a run. All processes hold the same values."""
 
     step: int = 0
     seconds: float = 0.0
@@ -44,7 +45,7 @@ class _Clock:
 
 @dataclass
 class Trainer:
-    """One run, which goes on from the checkpoint in `folder` if there is one.
+    """One training run, which resumes from the checkpoint in `folder` if there is one.
 
     Attributes:
         started_from: The checksum of the model whose weights the learner was given.
@@ -61,54 +62,49 @@ class Trainer:
 
     def run(self, *, stage: str, progress: Progress) -> None:
         """Train to the recipe's limit. The result is `learner.averaged`, with its `curve`."""
-        learner, fabric = self.learner, self.learner.fabric
+        learner, rank = self.learner, self.learner.fabric.global_rank
         if state := load_checkpoint(self.folder, signature=self._signature()):
             learner.restore(state)
             self._clock = _Clock(**state["clock"])
             self.curve = [CurvePoint(**point) for point in state["curve"]]
         clock, saved_at = self._clock, self._clock.seconds
-        first = clock.step * self._training.accumulation
-        stream = batches(
-            learner.method,
-            self.training_pairs,
-            learner.recipe,
-            rank=fabric.global_rank,
-            first=first,
-        )
+        first, pairs = clock.step * self._training.accumulation, self.training_pairs
+        logger.info("Training on %d pairs, from step %d.", len(pairs), clock.step)
+        stream = batches(learner.method, pairs, learner.recipe, rank=rank, first=first)
         with contextlib.ExitStack() as stack:
             stack.callback(release_pairs)
             stack.callback(stream.close)
-            done, stride, marks = self._done(), 0.0, self._training.validations
-            marks_passed = int(done * marks)
+            done, stride, validations = self._fraction_done(), 0.0, self._training.validations
+            validations_passed = int(done * validations)
             while done < 1 or not clock.step:
                 step_seconds = self._step(stream, done=done, stride=stride)
-                before, done = done, self._done()
+                before, done = done, self._fraction_done()
                 stride = done - before
-                at_mark = int(done * marks) > marks_passed
-                if at_mark or clock.seconds + step_seconds - saved_at > CHECKPOINT_SECONDS:
+                validation_due = int(done * validations) > validations_passed
+                if validation_due or clock.seconds + step_seconds - saved_at > CHECKPOINT_SECONDS:
                     self._save()
                     saved_at = clock.seconds
-                if at_mark and done < 1:
-                    spare = clock.validation_seconds <= _MOST_VALIDATION_SHARE * clock.seconds
-                    self._add_point(validate=spare or self._training.refit)
-                    done = self._done()
-                    marks_passed = max(int(done * marks), marks_passed + 1)
-                progress(stage, min(done, 0.999), self._remark())
+                if validation_due and done < 1:
+                    has_time = clock.validation_seconds <= _MAX_VALIDATION_SHARE * clock.seconds
+                    self._add_point(validate=has_time or self._training.refit)
+                    done = self._fraction_done()
+                    validations_passed = max(int(done * validations), validations_passed + 1)
+                progress(stage, min(done, 0.999), self._progress_text())
             if not self.curve or self.curve[-1].step < clock.step or not self.curve[-1].validation:
                 self._add_point(validate=True)
                 self._save()
-        progress(stage, 1.0, self._remark())
+        progress(stage, 1.0, self._progress_text())
 
     @property
     def hardware(self) -> str:
-        """What the last step ran on."""
+        """A description of the hardware that ran the last step."""
         return self._clock.hardware
 
     @property
     def _training(self) -> Training:
         return self.learner.recipe.training
 
-    def _done(self) -> float:
+    def _fraction_done(self) -> float:
         """Return the share of the run that is over, keeping time for the last validation."""
         training, clock = self._training, self._clock
         return max(
@@ -125,14 +121,16 @@ class Trainer:
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         drawn = [next(stream) for _ in range(training.accumulation)]
         data_seconds = time.perf_counter() - start
-        rate = 1.0
+        lr_factor = 1.0
         if training.schedule == "decay":
-            warmed = (done + stride) / _WARM_UP_SHARE
-            rate = max(min(warmed, (1 - done) / (1 - _WARM_UP_SHARE), 1.0), 0.01)
-        averaging = min(training.averaging, done)
-        weight = min(stride / averaging, 1.0) if averaging else 1.0
-        loss = float(self.learner.step(drawn, rate=rate, averaging_weight=weight))
-        loss, data_seconds, seconds = self._agreed(loss, data_seconds, time.perf_counter() - start)
+            warm_up = (done + stride) / _WARM_UP_SHARE
+            lr_factor = max(min(warm_up, (1 - done) / (1 - _WARM_UP_SHARE), 1.0), 0.01)
+        ema_span = min(training.averaging, done)
+        weight = min(stride / ema_span, 1.0) if ema_span else 1.0
+        loss = float(self.learner.step(drawn, lr_factor=lr_factor, ema_weight=weight))
+        loss, data_seconds, seconds = self._cluster_mean(
+            loss, data_seconds, time.perf_counter() - start
+        )
         if not math.isfinite(loss):
             raise CheckError(
                 f"The loss stopped being a number at step {clock.step + 1}, so training was "
@@ -154,7 +152,7 @@ class Trainer:
             scores = score(
                 learner.averaged, self.validation_pairs, learner.hardware, learner.fabric
             )
-            (clock.last_validation_seconds,) = self._agreed(time.perf_counter() - start)
+            (clock.last_validation_seconds,) = self._cluster_mean(time.perf_counter() - start)
             clock.validation_seconds += clock.last_validation_seconds
             clock.seconds += clock.last_validation_seconds
         steps = clock.step - (self.curve[-1].step if self.curve else 0)
@@ -169,6 +167,7 @@ class Trainer:
         )
         clock.loss_since_point = 0.0
         if learner.fabric.is_global_zero:
+            logger.info("Learning curve: %s", self.curve[-1].figures())
             write_logs(self.folder, self.curve, tensorboard=self.tensorboard)
 
     def _save(self) -> None:
@@ -177,10 +176,10 @@ class Trainer:
             curve = [point.model_dump() for point in self.curve]
             state = {**self.learner.state(), "clock": vars(self._clock), "curve": curve}
             save_checkpoint(self.folder, state, signature=self._signature())
-        self._clock.seconds += self._agreed(time.perf_counter() - start)[0]
+        self._clock.seconds += self._cluster_mean(time.perf_counter() - start)[0]
 
-    def _agreed(self, *values: float) -> list[float]:
-        """Return the mean of each value over the cluster, so that all take the same decisions."""
+    def _cluster_mean(self, *values: float) -> list[float]:
+        """Average each value over the processes, so that they all take the same decisions."""
         mean: Any = self.learner.fabric.all_reduce(torch.tensor(values))
         return list(mean.tolist())
 
@@ -192,6 +191,6 @@ class Trainer:
             recipe, sorted(pairs), self.started_from, feature_loss and feature_loss.checksum
         )
 
-    def _remark(self) -> str:
+    def _progress_text(self) -> str:
         scores = [point.validation for point in self.curve if point.validation]
         return f"step {self._clock.step}" + (f", MAE {scores[-1].mae:.1f} HU" if scores else "")

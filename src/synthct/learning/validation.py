@@ -1,4 +1,4 @@
-"""Score a method on pairs that it does not learn from."""
+"""Score a method on validation pairs."""
 
 from __future__ import annotations
 
@@ -13,26 +13,22 @@ from synthct.core.hounsfield import BONE_ABOVE_HU, MAX_HU, MIN_HU
 from synthct.core.progress import silent
 from synthct.core.volume import Array
 from synthct.learning.hardware import Hardware
-from synthct.learning.method import Estimate, Method
+from synthct.learning.method import Method
 from synthct.learning.pairs import HU_PER_UNIT, SCORED, SOURCE_STEP, Pair, release_pairs
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 
-def estimate_pair(method: Method[Any], pair: Pair, hardware: Hardware) -> Estimate:
-    """Synthesise the CT of a pair's source."""
-    source = torch.from_numpy(pair.source * np.float32(SOURCE_STEP))
-    with torch.no_grad(), hardware.autocast():
-        return method.synthesise(source, method.validation_settings(), seed=0, progress=silent)
-
-
 def score(method: Method[Any], pairs: Sequence[Pair], hardware: Hardware, fabric: Fabric) -> Scores:
     """Return the mean errors. Each process of the cluster takes its share of the pairs."""
-    totals = np.zeros(4, np.float32)
+    totals, settings = np.zeros(4, np.float32), method.validation_settings()
     for pair in pairs[fabric.global_rank :: fabric.world_size]:
         body = pair.use == SCORED
-        sct_hu = estimate_pair(method, pair, hardware).sct.numpy()[body] * HU_PER_UNIT
+        source = torch.from_numpy(pair.source * np.float32(SOURCE_STEP))
+        with torch.no_grad(), hardware.autocast():
+            sct, _ = method.synthesise(source, settings, seed=0, progress=silent)
+        sct_hu = sct.numpy()[body] * HU_PER_UNIT
         totals += _errors(sct_hu.clip(MIN_HU, MAX_HU), pair.ct_hu[body])
     summed: Any = fabric.all_reduce(torch.from_numpy(totals), reduce_op="sum")
     return _means(summed.tolist(), cases=len(pairs))

@@ -39,11 +39,11 @@ def test_the_limits_are_those_of_the_tables():
         (1.21, [], "fail"),
     ],
 )
-def test_features_decide_and_the_make_up_settles_a_doubt(distance, measures, status):
+def test_body_composition_decides_a_borderline_distance(distance, measures, status):
     assert anatomy_check(at_distance(distance), TEN_ALIKE, measures).status == status
 
 
-def test_a_card_with_no_features_goes_by_the_make_up():
+def test_a_card_with_no_features_goes_by_body_composition():
     assert anatomy_check(at_distance(2), None, strayed("gas", "noise")).status == "pass"
     assert anatomy_check(None, None, strayed("gas", "body size")).status == "fail"
 

@@ -66,7 +66,7 @@ def test_the_map_keeps_its_place_in_any_slab_size(monkeypatch, has_raw_error):
 def test_a_trained_model_covers_most_of_a_new_patient(tiny_model, tmp_path, cli):
     patient = tiny_phantom()
     write_image(patient.t1, tmp_path / "mr.mha")
-    files = ("-o", tmp_path / "sct.mha", "--uncertainty", tmp_path / "doubt.nii.gz")
+    files = ("-o", tmp_path / "sct.mha", "--uncertainty", tmp_path / "uncertainty.nii.gz")
     assert cli("predict", tmp_path / "mr.mha", "--model", tiny_model, *files).status == 0
     sct, widths = (read_volume(path) for path in files[1::2])
     assert widths.grid.matches(patient.t1.grid)
@@ -76,7 +76,7 @@ def test_a_trained_model_covers_most_of_a_new_patient(tiny_model, tmp_path, cli)
 
 
 def test_a_failed_scan_gets_a_map_only_by_force(tiny_model, tmp_path):
-    mr, path = tiny_phantom().t1, tmp_path / "doubt.mha"
+    mr, path = tiny_phantom().t1, tmp_path / "uncertainty.mha"
     mr.array[10] = 0
     assert synthct.predict(mr, model=tiny_model, uncertainty=path, force=True).verdict == "fail"
     assert path.exists()

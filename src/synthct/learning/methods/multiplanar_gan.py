@@ -4,8 +4,6 @@ Hsu, Han, Leeman, Hu, Mak and Sudhyadhom, "Synthetic CT generation for MRI-guide
 radiotherapy in prostate cancer", Frontiers in Oncology 12:969463, 2022.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
@@ -27,7 +25,7 @@ from synthct.learning.pairs import HU_PER_UNIT, Pair
 from synthct.learning.samples import Sample, cut_sample
 
 _DISCRIMINATOR = "discriminator"
-_AXIS_ACROSS = {"axial": 0, "coronal": 1, "sagittal": 2}
+_NORMAL_AXIS = {"axial": 0, "coronal": 1, "sagittal": 2}
 # The generator's -1 to 1 is the range of CT numbers.
 _CT_MIDDLE = (MAX_HU + MIN_HU) / 2 / HU_PER_UNIT
 _CT_HALF_RANGE = (MAX_HU - MIN_HU) / 2 / HU_PER_UNIT
@@ -35,13 +33,13 @@ _PIXELS_AT_ONCE = {"cpu": 2**19, "cuda": 2**22, "mps": 2**21}
 
 
 class MultiplanarGanSettings(Settings):
-    """The `[settings]` of multiplanar-gan. For the generator's, see `Generator`.
+    """The `[settings]` of multiplanar-gan. See `Generator` for the generator's settings.
 
     Attributes:
-        side: Of each square training slice, in voxels.
-        adversarial_weight, absolute_weight, mi_weight: Of the generator's three losses.
-        mi_with: The image whose mutual information with the sCT is raised.
-        mi_bins, mi_sigma_bins: Of the joint histogram, and of the Gaussian that fills it.
+        side: The side length of each square training slice, in voxels.
+        adversarial_weight, absolute_weight, mi_weight: The weights of the generator's three losses.
+        mi_with: The image whose mutual information with the sCT is maximised.
+        mi_bins, mi_sigma_bins: The joint histogram's bin count, and its Gaussian kernel's width.
         plane: The one plane to predict in, or the average of all three.
     """
 
@@ -70,7 +68,7 @@ class MultiplanarGanSettings(Settings):
 
 
 class MultiplanarGan(Method[MultiplanarGanSettings]):
-    """The multi-planar paper's method. The three slices of a sample are one from each plane."""
+    """The method of Hsu et al. Each sample holds three slices, one from each plane."""
 
     settings_type = MultiplanarGanSettings
     prediction_keys = ("plane",)
@@ -91,23 +89,21 @@ class MultiplanarGan(Method[MultiplanarGanSettings]):
     def optimisers(self, name: str) -> Sequence[torch.optim.Optimizer]:
         settings = self.settings
         rate = settings.learning_rate if name == SYNTHESIS else settings.discriminator_learning_rate
-        return [
-            torch.optim.Adam(self.networks[name].parameters(), rate, settings.betas, fused=True)
-        ]
+        parameters = self.networks[name].parameters()
+        return [torch.optim.Adam(parameters, rate, settings.betas, fused=True)]
 
     def draw(self, pair: Pair, augmentation: Augmentation, random: np.random.Generator) -> Sample:
         side, slices = self.settings.side, []
-        for axis in _AXIS_ACROSS.values():
+        for axis in _NORMAL_AXIS.values():
             shape = np.where(np.arange(3) == axis, 1, side)
             # On a grid larger than the slices, the window moves, so that the edges are learned too.
-            room = np.subtract(pair.ct_hu.shape, shape)
-            corner = np.where(room < 0, room // 2, random.integers(room.clip(0) + 1))
+            spare_voxels = np.subtract(pair.ct_hu.shape, shape)
+            corner = np.where(
+                spare_voxels < 0, spare_voxels // 2, random.integers(spare_voxels.clip(0) + 1)
+            )
+            centre = corner + shape // 2
             cut = cut_sample(
-                pair,
-                centre=corner + shape // 2,
-                shape=shape.tolist(),
-                augmentation=augmentation,
-                random=random,
+                pair, centre=centre, shape=shape.tolist(), augmentation=augmentation, random=random
             )
             slices.append([array.squeeze(1 + axis) for array in cut])
         return Sample(*(np.stack(arrays, axis=1) for arrays in zip(*slices, strict=True)))
@@ -115,26 +111,26 @@ class MultiplanarGan(Method[MultiplanarGanSettings]):
     def loss(self, name: str, batch: Batch) -> Loss:
         source, ct, weight = (images.transpose(1, 2).flatten(0, 1) for images in batch)
         ct = ((ct - _CT_MIDDLE) / _CT_HALF_RANGE).clamp(-1, 1)
-        # Where the CT does not count, the sCT is made equal to it, which hides it from each loss.
+        # Masked-out voxels of the sCT are set to the CT, which removes them from every loss.
         sct, settings = ct.lerp(self.network(source), weight), self.settings
         if name == _DISCRIMINATOR:
-            on_fake = self._doubt(source, sct.detach(), real=False)
-            return Loss((self._doubt(source, ct, real=True) + on_fake) / 2)
-        other = ct if settings.mi_with == "ct" else _spread(source[:, :1])
-        shared = mutual_information(
+            on_fake = self._adversarial_loss(source, sct.detach(), real=False)
+            return Loss((self._adversarial_loss(source, ct, real=True) + on_fake) / 2)
+        other = ct if settings.mi_with == "ct" else _rescaled(source[:, :1])
+        information = mutual_information(
             sct, other, bins=settings.mi_bins, sigma_bins=settings.mi_sigma_bins
         )
         value = (
-            settings.adversarial_weight * self._doubt(source, sct, real=True)
+            settings.adversarial_weight * self._adversarial_loss(source, sct, real=True)
             + settings.absolute_weight * functional.l1_loss(sct, ct)
-            - settings.mi_weight * shared.mean()
+            - settings.mi_weight * information.mean()
         )
         return Loss(value, (sct * _CT_HALF_RANGE + _CT_MIDDLE).reshape_as(batch.ct))
 
     def synthesise(
         self, source: Tensor, settings: MultiplanarGanSettings, *, seed: int, progress: Progress
     ) -> Estimate:
-        axes = [axis for name, axis in _AXIS_ACROSS.items() if settings.plane in (name, "average")]
+        axes = [axis for name, axis in _NORMAL_AXIS.items() if settings.plane in (name, "average")]
         source = source.to(self.device)
         total = torch.zeros_like(source[0])
         for done, axis in enumerate(axes):
@@ -149,13 +145,13 @@ class MultiplanarGan(Method[MultiplanarGanSettings]):
     def validation_settings(self) -> MultiplanarGanSettings:
         return self.settings.changed(plane="axial")
 
-    def _doubt(self, source: Tensor, ct: Tensor, *, real: bool) -> Tensor:
-        """Return the discriminator's cross-entropy against the claim that `ct` is real, or not."""
+    def _adversarial_loss(self, source: Tensor, ct: Tensor, *, real: bool) -> Tensor:
+        """Return the discriminator's binary cross-entropy on `ct`, with `real` as the label."""
         logits = self.networks[_DISCRIMINATOR](torch.cat([source, ct], dim=1)).float()
         return functional.binary_cross_entropy_with_logits(logits, torch.full_like(logits, real))
 
 
-def _spread(slices: Tensor) -> Tensor:
+def _rescaled(slices: Tensor) -> Tensor:
     """Stretch each slice's values over -1 to 1."""
     above = slices - slices.amin((1, 2, 3), keepdim=True)
     return 2 * above / above.amax((1, 2, 3), keepdim=True).clamp_min(1e-6) - 1

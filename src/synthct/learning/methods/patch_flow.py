@@ -1,24 +1,16 @@
-"""patch-flow: one evaluation gives the best estimate, and a flow adds CT texture on request.
+"""patch-flow: a U-Net predicts the CT in one pass, and an optional flow adds CT texture.
 
-The flow carries Gaussian noise to what the first estimate missed, measured in units of the error
-that the network expects at each voxel. It reads the first evaluation's features and sends no
-gradient back, so it costs the first estimate nothing.
+A small flow network generates the U-Net's residual from Gaussian noise, in units of the error that
+the U-Net expects at each voxel. It reads the U-Net's features but sends no gradient back, so it
+does not make the one-pass estimate worse.
 """
-
-from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 import torch
-from pydantic import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -43,28 +35,28 @@ from synthct.learning.networks.slice_unet import SliceUNet
 from synthct.learning.pairs import Pair
 from synthct.learning.samples import Sample, cut_sample
 
-_SIDE_LOSS_WEIGHT = 0.02
+_AUXILIARY_LOSS_WEIGHT = 0.02
 _FLOW_SHARE_OF_BATCH = 1 / 8
 _LARGEST_RESIDUAL = 8.0
 # Small slabs stay in a CPU's cache; a GPU needs large ones to be busy.
 _SLAB_VOXELS = {"cpu": 2**19, "cuda": 2**23, "mps": 2**22}
 _SLAB_SLICES_PER_HALO = 6
-# Of all the levels, the third tells one anatomy from another best.
+# The features of the third encoder level separate body regions best.
 _FEATURE_LEVELS = 3
 
 
 class PatchFlowSettings(Settings):
-    """The `[settings]` of patch-flow. For the network's, see `SliceUNet`.
+    """The `[settings]` of patch-flow. See `SliceUNet` for the network's settings.
 
     Attributes:
-        patch: Voxels (z, y, x) of CT in each sample.
+        patch: The shape (z, y, x) of each training patch, in voxels.
         bone_share: The share of the patches that lie on bone.
         squared_weight: The weight of the squared error beside the absolute one, in 1000 HU.
         doubt_power: A voxel's weight falls with this power of its expected error, which is large
             where the pair is misaligned.
-        learning_rate: Muon's, for the hidden kernels.
-        adam_learning_rate: For all other parameters.
-        steps: Of the flow when predicting. 1 is the best estimate and draws no noise.
+        learning_rate: The learning rate of Muon, which trains the hidden kernels.
+        adam_learning_rate: The learning rate of Adam, which trains all other parameters.
+        steps: The number of flow integration steps. 1 gives the best estimate and uses no noise.
         slab_slices: Slices predicted at once. It changes memory and time, not the result.
     """
 
@@ -97,7 +89,7 @@ class PatchFlowSettings(Settings):
 
 
 class PatchFlow(Method[PatchFlowSettings]):
-    """Our method; see the module's description."""
+    """The default method of synthct."""
 
     settings_type = PatchFlowSettings
     prediction_keys = ("steps", "slab_slices")
@@ -107,12 +99,10 @@ class PatchFlow(Method[PatchFlowSettings]):
         shape = settings.model_dump(
             include={"reach", "widths", "encoder", "decoder", "flat_levels"}
         )
-        parts = {
-            "unet": SliceUNet(channels, **shape),
-            "flow": FlowHead(settings.widths[0], settings.flow_width),
-        }
-        network = nn.ModuleDict(parts)
-        for kernel in network.parameters():
+        unet = SliceUNet(channels, **shape)
+        flow = FlowHead(settings.widths[0], settings.flow_width)
+        network = nn.ModuleDict({"unet": unet, "flow": flow})
+        for kernel in network.parameters():  # Store the kernels channels-last, like the features.
             if kernel.ndim > 3:
                 kernel.data = kernel.data.movedim(1, -1).contiguous().movedim(-1, 1)
         return {SYNTHESIS: network}
@@ -128,7 +118,7 @@ class PatchFlow(Method[PatchFlowSettings]):
     def draw(self, pair: Pair, augmentation: Augmentation, random: np.random.Generator) -> Sample:
         patch = self.settings.patch
         centre = pair.random_centre(random, on_bone=random.random() < self.settings.bone_share)
-        # Off the centre, or the network would learn that bone lies in the middle of a patch.
+        # Shift the patch, or the network would learn that bone lies in its middle.
         offset = np.rint(random.uniform(-0.35, 0.35, 3) * patch)
         return cut_sample(
             pair,
@@ -142,14 +132,18 @@ class PatchFlow(Method[PatchFlowSettings]):
     def loss(self, name: str, batch: Batch) -> Loss:
         features, sct, log_error = self.network.unet(batch.source)
         ct, weight = batch.ct.view_as(sct), batch.weight.view_as(sct)
-        miss = ct - sct
-        trust = weight * (-self.settings.doubt_power * log_error.detach()).exp()
-        voxel_loss = weighted_mean(miss.abs() + self.settings.squared_weight * miss**2, trust)
-        residual = miss.detach() * (-log_error).exp()
+        difference = ct - sct
+        voxel_weight = weight * (-self.settings.doubt_power * log_error.detach()).exp()
+        voxel_loss = weighted_mean(
+            difference.abs() + self.settings.squared_weight * difference**2, voxel_weight
+        )
+        residual = difference.detach() * (-log_error).exp()
         laplace_loss = weighted_mean(residual.abs() + log_error, weight)
-        few = slice(None, None, round(1 / _FLOW_SHARE_OF_BATCH))
-        flow_loss = self._flow_loss(features[few].detach(), residual[few].detach(), weight[few])
-        total = voxel_loss + _SIDE_LOSS_WEIGHT * (laplace_loss + flow_loss)
+        subset = slice(None, None, round(1 / _FLOW_SHARE_OF_BATCH))
+        flow_loss = self._flow_loss(
+            features[subset].detach(), residual[subset].detach(), weight[subset]
+        )
+        total = voxel_loss + _AUXILIARY_LOSS_WEIGHT * (laplace_loss + flow_loss)
         return Loss(total, sct.view_as(batch.ct))
 
     def synthesise(
@@ -172,7 +166,9 @@ class PatchFlow(Method[PatchFlowSettings]):
             expected = log_error.exp()
             if settings.steps > 1:
                 noise = torch.stack([_noise(seed, z, ct.shape[1:]) for z in range(slices)[slab]])
-                ct = ct + expected * self._flow(features, noise.to(self.device), settings.steps)
+                ct = ct + expected * self._integrate_flow(
+                    features, noise.to(self.device), settings.steps
+                )
             sct[slab], error[slab] = ct[:, 0, :rows, :columns], expected[:, 0, :rows, :columns]
         progress("Predicting", 1.0, "")
         return Estimate(sct, error)
@@ -193,8 +189,8 @@ class PatchFlow(Method[PatchFlowSettings]):
         state = torch.randn_like(residual).lerp(residual, time)
         return weighted_mean((self.network.flow(features, state, time) - residual) ** 2, weight)
 
-    def _flow(self, features: Tensor, noise: Tensor, steps: int) -> Tensor:
-        """Integrate by Euler steps. The first is free: at t = 0 the best guess is no residual."""
+    def _integrate_flow(self, features: Tensor, noise: Tensor, steps: int) -> Tensor:
+        """Integrate by Euler steps. The first needs no network: at t = 0 the mean residual is 0."""
         state = noise * (1 - 1 / steps)
         for step in range(1, steps):
             time = torch.full((len(noise), 1, 1, 1), step / steps, device=noise.device)

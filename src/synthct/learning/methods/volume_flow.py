@@ -4,20 +4,12 @@ Hadzic, Joham and Urschler, "Flow Matching for Conditional MRI-CT and CBCT-CT Im
 2025, arXiv:2510.04823.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
-from pydantic import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from synthct.core.progress import Progress
@@ -34,14 +26,14 @@ _NETWORK_KEYS = {"widths", "attention_levels", "groups", "dropout", "time_scale"
 
 
 class VolumeFlowSettings(Settings):
-    """The `[settings]` of volume-flow. For the network's, see `VolumeUNet`.
+    """The `[settings]` of volume-flow. See `VolumeUNet` for the network's settings.
 
     Attributes:
         sigma: The noise that is left at the end of the path, in units of 1000 HU.
-        absolute_weight, squared_weight: Of the two errors of the velocity.
-        solver: As in torchdiffeq, whose `rk4` is the 3/8 rule. A step takes 1, 2 or 4 evaluations.
-        steps: Of the solver, all equal.
-        validation_steps: Euler steps for a validation case during training.
+        absolute_weight, squared_weight: The weights of the L1 and L2 losses on the velocity.
+        solver: The torchdiffeq solver; `rk4` is the 3/8 rule. A step takes 1, 2 or 4 evaluations.
+        steps: The number of equal integration steps.
+        validation_steps: The number of Euler steps for a validation case during training.
     """
 
     widths: Widths = (64, 64, 128, 192, 256)
@@ -68,7 +60,7 @@ class VolumeFlowSettings(Settings):
 
 
 class PathPoint(NamedTuple):
-    """A place on the way from noise to a CT."""
+    """The state and the velocity at one time on the path from noise to a CT."""
 
     state: Tensor
     velocity: Tensor
@@ -94,7 +86,7 @@ def integrate(
 
 
 class VolumeFlow(Method[VolumeFlowSettings]):
-    """The flow paper's method. As there, every voxel counts in the loss."""
+    """The method of Hadzic et al. As in their paper, the loss is not masked."""
 
     settings_type = VolumeFlowSettings
     prediction_keys = ("solver", "steps")
@@ -133,11 +125,11 @@ class VolumeFlow(Method[VolumeFlowSettings]):
         settings, noise = self.settings, torch.randn_like(batch.ct)
         time = torch.rand((len(noise), 1, 1, 1, 1), device=noise.device)
         point = straight_path(noise, batch.ct, time, sigma=settings.sigma)
-        miss = self.network(point.state, time.flatten(), self.network.encode(batch.source))
-        miss = miss - point.velocity
-        value = settings.absolute_weight * miss.abs() + settings.squared_weight * miss**2
+        velocity = self.network(point.state, time.flatten(), self.network.encode(batch.source))
+        error = velocity - point.velocity
+        value = settings.absolute_weight * error.abs() + settings.squared_weight * error**2
         # The CT of the path that passes through this state at the predicted velocity.
-        return Loss(value.mean(), batch.ct + (1 - (1 - settings.sigma) * time) * miss)
+        return Loss(value.mean(), batch.ct + (1 - (1 - settings.sigma) * time) * error)
 
     def synthesise(
         self, source: Tensor, settings: VolumeFlowSettings, *, seed: int, progress: Progress

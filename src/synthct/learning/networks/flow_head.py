@@ -1,4 +1,4 @@
-"""The flow of patch-flow: a light network on top of the first estimate's features."""
+"""The flow network of patch-flow, which works on the U-Net's features."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from synthct.learning.networks.slice_unet import Stage, convolution, zeroed
 
 
 class FlowHead(nn.Module):
-    """Predicts what the first estimate missed, in expected errors, from a noisy copy of it."""
+    """Predicts the U-Net's residual, in units of its expected error, from a noisy residual."""
 
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
@@ -23,8 +23,8 @@ class FlowHead(nn.Module):
         """Take a state of the shape (n, 1, y, x) and a time of the shape (n, 1, 1, 1)."""
         # The best guess for a unit Gaussian residual; the network learns the rest.
         gaussian = time / (time**2 + (1 - time) ** 2)
-        timing = self.from_time(torch.cat([time, gaussian], dim=1).flatten(1))
-        gain, offset = timing[..., None, None].chunk(2, dim=1)
+        time_embedding = self.from_time(torch.cat([time, gaussian], dim=1).flatten(1))
+        gain, offset = time_embedding[..., None, None].chunk(2, dim=1)
         hidden = self.from_features(features) + self.from_state(state) * (1 + gain) + offset
         change = in_float32(self.head, self.body(hidden.relu(), 1))
         return gaussian * state + (1 - time) * functional.pixel_shuffle(change, 2)

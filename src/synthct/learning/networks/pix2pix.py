@@ -15,16 +15,15 @@ _LEVELS_WITHOUT_DROPOUT = 4
 
 
 class Generator(nn.Module):
-    """From source slices of any size to CT slices between -1 and 1.
+    """Maps source slices of any size to CT slices between -1 and 1.
 
-    In evaluation mode the norms use the statistics kept from training, so a slice's result does
-    not depend on the rest of its batch.
+    In evaluation mode, batch norm uses the running statistics from training, so a slice's result
+    does not depend on the rest of its batch.
 
     Args:
-        channels: Of the source.
-        widths: Of each level, from half resolution down.
-        dropout: On the way up, below the first four levels but not from the lowest.
-        norm_momentum: The weight of each batch in the kept statistics.
+        widths: The number of channels at each level, from half resolution down.
+        dropout: The decoder's dropout rate. The first four levels and the lowest have none.
+        norm_momentum: The weight of each batch in the running statistics.
     """
 
     def __init__(
@@ -50,7 +49,7 @@ class Generator(nn.Module):
         self.head = nn.Sequential(
             nn.ReLU(), nn.ConvTranspose2d(2 * widths[0], 1, 4, 2, 1), nn.Tanh()
         )
-        _draw_kernels(self)
+        _initialise_kernels(self)
 
     def forward(self, source: Tensor) -> Tensor:
         skips = [source]
@@ -64,7 +63,7 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Sequential):
-    """From source and CT slices, joined, to a logit for each patch: is its CT real?
+    """Maps concatenated source and CT slices to a real-or-fake logit for each patch.
 
     It is used only in training, so its norms keep no statistics.
     """
@@ -79,17 +78,17 @@ class Discriminator(nn.Sequential):
                 nn.LeakyReLU(_SLOPE),
             ]
         super().__init__(*layers, nn.Conv2d(widths[-1], 1, 4, 1, 1))
-        _draw_kernels(self)
+        _initialise_kernels(self)
 
 
-def _draw_kernels(network: nn.Module) -> None:
+def _initialise_kernels(network: nn.Module) -> None:
     for parameter in network.parameters():
         if parameter.ndim > 1:
             nn.init.normal_(parameter, std=_KERNEL_SD)
 
 
 def _with_even_sides(features: Tensor) -> Tensor:
-    """Padding level by level spares a slice of 260 pixels the work of one of 512."""
+    """Pad to even sides. Padding at each level avoids growing a 260-pixel slice to 512."""
     rows, columns = (side % 2 for side in features.shape[-2:])
     if not (rows or columns):
         return features

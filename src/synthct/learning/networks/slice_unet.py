@@ -70,15 +70,14 @@ class Stage(nn.ModuleList):
 
 
 class SliceUNet(nn.Module):
-    """From neighbouring source slices to the features, CT and expected error of the middle one.
+    """Predicts a slice's features, CT and expected error from it and its neighbouring slices.
 
     Args:
-        channels: Of the source.
-        reach: The stem sees this many slices on either side.
-        widths: Of each level, from half resolution down.
-        encoder: Convolutions at each level on the way down.
-        decoder: Convolutions at each level but the lowest on the way up.
-        flat_levels: Levels below these have 3D kernels.
+        reach: The number of slices on either side that the first layer sees.
+        widths: The number of channels at each level, from half resolution down.
+        encoder: The number of convolutions at each encoder level.
+        decoder: The number of convolutions at each decoder level; the lowest level has none.
+        flat_levels: The number of levels with 2D kernels. Deeper levels have 3D kernels.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The network of volume-flow: a 3D U-Net with attention, told the time and the source."""
+"""The network of volume-flow: a 3D U-Net with attention, conditioned on time and the source."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,7 +18,7 @@ _convolution = partial(nn.Conv3d, kernel_size=3, padding=1)
 
 
 class Attention(nn.Module):
-    """One head over all voxels, added to its input."""
+    """Single-head self-attention over all voxels, with a residual connection."""
 
     def __init__(self, width: int, groups: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    """A residual pair of convolutions that is told the time, then perhaps attention."""
+    """A time-conditioned residual block of two convolutions, with optional attention."""
 
     def __init__(
         self,
@@ -60,24 +60,25 @@ class Block(nn.Module):
         self.shortcut = nn.Identity() if inputs == width else nn.Conv3d(inputs, width, 1)
         self.attention = Attention(width, groups) if attends else nn.Identity()
 
-    def forward(self, timing: Tensor, features: Tensor, skip: Tensor | None = None) -> Tensor:
-        # Joined in here, so that checkpointing does not keep the joined copy.
+    def forward(
+        self, time_embedding: Tensor, features: Tensor, skip: Tensor | None = None
+    ) -> Tensor:
+        # Concatenate inside the block, so that checkpointing does not keep the concatenated copy.
         if skip is not None:
             features = torch.cat([features, skip], dim=1)
-        hidden = self.first(features) + self.from_time(timing)[..., None, None, None]
+        hidden = self.first(features) + self.from_time(time_embedding)[..., None, None, None]
         result: Tensor = self.attention(self.second(hidden) + self.shortcut(features))
         return result
 
 
 class VolumeUNet(nn.Module):
-    """The velocity of a flow towards the CT. Volumes are (sample, channel, z, y, x).
+    """Predicts the flow's velocity towards the CT. Volumes are (sample, channel, z, y, x).
 
     Args:
-        channels: Of the source.
-        widths: Of each level, from full resolution down.
+        widths: The number of channels at each level, from full resolution down.
         attention_levels: How many of the lowest levels have attention. The middle always has.
-        groups: Of each normalisation.
-        dropout: Inside each block.
+        groups: The number of groups in each group normalisation.
+        dropout: The dropout rate inside each block.
         time_scale: The highest frequency of the time's encoding.
         checkpointing: In training, compute each block's activations again rather than keep them.
     """
@@ -127,7 +128,7 @@ class VolumeUNet(nn.Module):
         )
 
     def encode(self, source: Tensor) -> Tensor:
-        """Return all that depends on the source alone.
+        """Return the source's encoding, which is the same at every step of the flow.
 
         The stem is linear in the joined state and features, so the features' share is included.
         """
@@ -138,22 +139,24 @@ class VolumeUNet(nn.Module):
         """Take a state, one time from 0 to 1 for each sample, and what `encode` returned."""
         powers = torch.arange(self.frequencies, device=time.device) / self.frequencies
         angles = self.time_scale * time[:, None] * _LONGEST_PERIOD**-powers
-        timing = self.time(torch.cat([angles.cos(), angles.sin()], dim=1))
+        time_embedding = self.time(torch.cat([angles.cos(), angles.sin()], dim=1))
         features = encoded + functional.conv3d(state, self.stem.weight[:, :1], padding=1)
         skips = []
         for block, down in zip(self.encoder, [*self.downs, nn.Identity()], strict=True):
-            skips += [features, self._run(block, timing, features)]
+            skips += [features, self._run(block, time_embedding, features)]
             features = down(skips[-1])
         for block in self.middle:
-            features = self._run(block, timing, features)
+            features = self._run(block, time_embedding, features)
         for level in reversed(range(len(self.decoder))):
             for block in self.decoder[level].children():
-                features = self._run(block, timing, features, skips.pop())
+                features = self._run(block, time_embedding, features, skips.pop())
             if level:
                 features = self._run(self.ups[level - 1], features)
         return in_float32(self.head, features)
 
     def _run(self, part: nn.Module, *inputs: Tensor) -> Tensor:
-        again = self.checkpointing and torch.is_grad_enabled()
-        result: Tensor = checkpoint(part, *inputs, use_reentrant=False) if again else part(*inputs)
+        recompute = self.checkpointing and torch.is_grad_enabled()
+        result: Tensor = (
+            checkpoint(part, *inputs, use_reentrant=False) if recompute else part(*inputs)
+        )
         return result

@@ -1,11 +1,9 @@
-"""Whether a scan shows the anatomy that a model learned, by the network's own features.
+"""Detect out-of-distribution anatomy, using the network's own features.
 
 The features of the training scans are clustered into prototypes. A scan's distance is the mean
 distance from each of its features to the nearest prototype. Training patients, held out in turn,
 show how large that is for a new patient of the same kind.
 """
-
-from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -20,25 +18,33 @@ from synthct.core.volume import Array
 from synthct.synthesis.features import unit_vectors
 
 _PROTOTYPES = 128
-_FEWEST_PLACES = 20
+_MIN_FEATURES = 20
 _CLUSTERING_ROUNDS = 8
 _FOLDS = 8
 _COVERAGE = 0.99
 _SDS_TO_90TH_PERCENTILE, _SDS_TO_95TH_PERCENTILE = 1.28, 1.65
-_LEAST_SPREAD = 0.07  # Of the usual distance, since a few patients may be alike by chance.
-# Fixed measures of what a body is made of. Each may stray alone in an ordinary patient.
-_MAKE_UP = ("body size", "fat signal", "contrast", "texture", "bone", "fat", "gas", "uncertainty")
-_NOT_FOR_THIS = "The model is not for this anatomy, or not for this kind of scan"
+_MIN_SPREAD = 0.07  # A share of the median distance. A few patients may be alike by chance.
+# Measures of body composition. One alone may be out of range in an ordinary patient.
+_COMPOSITION_MEASURES = (
+    "body size",
+    "fat signal",
+    "contrast",
+    "texture",
+    "bone",
+    "fat",
+    "gas",
+    "uncertainty",
+)
+_WRONG_ANATOMY = "The model is not for this anatomy, or not for this kind of scan"
 _REMEDY = "Use a model that was trained on such scans."
 
 
 def learned_anatomy(features_by_patient: Mapping[int, Sequence[Array]]) -> Anatomy | None:
     """Describe the features of each patient's scans. It takes two patients to hold one out."""
-    usable = (
-        [scan for scan in scans if len(scan) >= _FEWEST_PLACES]
-        for scans in features_by_patient.values()
-    )
-    patients = [scans for scans in usable if scans]
+    patients = []
+    for scans in features_by_patient.values():
+        if usable := [scan for scan in scans if len(scan) >= _MIN_FEATURES]:
+            patients.append(usable)
     if len(patients) < 2:
         return None
     distances = []
@@ -53,26 +59,28 @@ def learned_anatomy(features_by_patient: Mapping[int, Sequence[Array]]) -> Anato
 
 
 def relative_distance(features: Array, anatomy: Anatomy) -> float:
-    """Return a scan's distance from the training scans, over that of the median patient."""
+    """Return a scan's distance from the training scans, divided by the median patient's."""
     rows = [np.frombuffer(base64.b64decode(text), np.int8) for text in anatomy.prototypes]
     if {len(row) for row in rows} != {features.shape[1]}:
         raise InputError(
             "The prototypes in the model's card do not fit its network. Copy the whole model "
             "folder again."
         )
-    return _mean_distance(features, unit_vectors(np.array(rows, np.float32))) / _usual(anatomy)
+    return _mean_distance(features, unit_vectors(np.array(rows, np.float32))) / _median_distance(
+        anatomy
+    )
 
 
 def distance_limits(anatomy: Anatomy) -> tuple[float, float]:
-    """Return the relative distances above which a scan is doubtful, and surely of another kind.
+    """Return the relative distances above which a scan gets `review`, and `fail`.
 
     The first is the 95th percentile of a normal distribution. The second is the 99% prediction
     bound by Student's t, which is wide for a few patients. The spread is that of the upper half
     alone, so a model of two body parts accepts both.
     """
     patients = len(anatomy.held_out_distances)
-    excess = float(np.percentile(anatomy.held_out_distances, 90)) / _usual(anatomy) - 1
-    spread = max(excess / _SDS_TO_90TH_PERCENTILE, _LEAST_SPREAD)
+    excess = float(np.percentile(anatomy.held_out_distances, 90)) / _median_distance(anatomy) - 1
+    spread = max(excess / _SDS_TO_90TH_PERCENTILE, _MIN_SPREAD)
     bound = float(stdtrit(patients - 1, _COVERAGE) * np.sqrt(1 + 1 / patients))
     return 1 + _SDS_TO_95TH_PERCENTILE * spread, 1 + bound * spread
 
@@ -80,46 +88,50 @@ def distance_limits(anatomy: Anatomy) -> tuple[float, float]:
 def anatomy_check(
     features: Array | None, anatomy: Anatomy | None, measures: Sequence[Check]
 ) -> Check:
-    """Fail a scan of something that the model never saw.
+    """Fail a scan whose anatomy is unlike that of the training scans.
 
     Args:
-        measures: The outcomes of the fixed measures. They decide where the features leave doubt,
-            or the card has none.
+        measures: The outcomes of the fixed measures. They decide if the feature distance is
+            borderline, or if the card has no features.
     """
-    other_make_up = _other_make_up(measures)
+    unusual = _unusual_composition(measures)
     if features is None or anatomy is None:
-        if other_make_up:
-            return Check("anatomy", "fail", f"{_NOT_FOR_THIS}: {other_make_up}. {_REMEDY}")
+        if unusual:
+            return Check("anatomy", "fail", f"{_WRONG_ANATOMY}: {unusual}. {_REMEDY}")
         message = (
             "The model's card holds no features of its training scans, so the anatomy was judged "
             "by its size, contrast and tissues alone."
         )
         return Check("anatomy", "pass", message)
-    if len(features) < _FEWEST_PLACES:
+    if len(features) < _MIN_FEATURES:
         return Check("anatomy", "not checked", "The scan shows too little for a check of anatomy.")
-    distance, (doubtful, foreign) = relative_distance(features, anatomy), distance_limits(anatomy)
+    distance, (review_limit, fail_limit) = (
+        relative_distance(features, anatomy),
+        distance_limits(anatomy),
+    )
     found = (
         f"the network's features lie {distance:.2f} times as far from those of the training scans "
-        f"as a typical patient's do (allowed: at most {doubtful:.2f})"
+        f"as a typical patient's do (allowed: at most {review_limit:.2f})"
     )
-    if distance <= doubtful:
+    if distance <= review_limit:
         return Check("anatomy", "pass", f"The anatomy is familiar: {found}.")
-    if distance <= foreign and not other_make_up:
+    if distance <= fail_limit and not unusual:
         return Check("anatomy", "review", f"The model may not be for this anatomy: {found}.")
-    found += f", and {other_make_up}" if other_make_up else ""
-    return Check("anatomy", "fail", f"{_NOT_FOR_THIS}: {found}. {_REMEDY}")
+    if unusual:
+        found += f", and {unusual}"
+    return Check("anatomy", "fail", f"{_WRONG_ANATOMY}: {found}. {_REMEDY}")
 
 
-def _other_make_up(measures: Sequence[Check]) -> str | None:
+def _unusual_composition(measures: Sequence[Check]) -> str | None:
     # A measure of one channel has that channel's name after a comma.
     outcomes = [(check.name.partition(",")[0], check.status) for check in measures]
-    strayed = [name for name in _MAKE_UP if (name, "review") in outcomes]
-    if len(strayed) < 2:
+    outside = [name for name in _COMPOSITION_MEASURES if (name, "review") in outcomes]
+    if len(outside) < 2:
         return None
-    return f"the scan's {', '.join(strayed[:-1])} and {strayed[-1]} are beyond the model's limits"
+    return f"the scan's {', '.join(outside[:-1])} and {outside[-1]} are beyond the model's limits"
 
 
-def _usual(anatomy: Anatomy) -> float:
+def _median_distance(anatomy: Anatomy) -> float:
     return max(float(np.median(anatomy.held_out_distances)), 1e-3)
 
 

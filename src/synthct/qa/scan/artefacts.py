@@ -1,6 +1,4 @@
-"""Measure what can spoil a scan. Each measure has a physical meaning and needs no model."""
-
-from __future__ import annotations
+"""Measure image artefacts. Each measure has a physical meaning and needs no model."""
 
 import itertools
 
@@ -9,7 +7,7 @@ from scipy import ndimage
 
 from synthct.core.volume import Array
 from synthct.imaging.morphology import erode, over_squares
-from synthct.qa.scan.view import FEWEST_VOXELS, Finding, View, place, sample
+from synthct.qa.scan.view import MIN_VOXELS, Finding, View, place, sample
 
 _NEAREST_GHOST_MM = 15.0
 _SHADING_PAIRS = 6000
@@ -23,9 +21,9 @@ _SMALLEST_CHANGE = 0.01
 
 def noise(view: View) -> Finding | None:
     """Return the standard deviation from pixel to pixel, as a share of bright tissue."""
-    bends = np.diff(np.diff(view.slices.array, 2, axis=1), 2, axis=2)
-    values = sample(bends, erode(view.slices_body, 2)[:, 1:-1, 1:-1])
-    if len(values) < FEWEST_VOXELS:
+    second_differences = np.diff(np.diff(view.slices.array, 2, axis=1), 2, axis=2)
+    values = sample(second_differences, erode(view.slices_body, 2)[:, 1:-1, 1:-1])
+    if len(values) < MIN_VOXELS:
         return None
     # The filter multiplies white noise by 6, and the median ignores edges.
     return Finding(float(np.median(np.abs(values))) / 0.6745 / 6)
@@ -35,7 +33,7 @@ def edge_width(view: View) -> Finding | None:
     """Return the distance in mm over which the sharpest edges rise."""
     image, reach = view.slices.array, max(round(5 / view.slices.grid.spacing_mm[2]), 2)
     inside = view.slices_body[..., reach:-reach]
-    if np.count_nonzero(inside) < FEWEST_VOXELS:
+    if np.count_nonzero(inside) < MIN_VOXELS:
         return None
     slopes = sample(np.diff(image)[..., reach - 1 : -reach], inside)
     heights = sample(image[..., 2 * reach :] - image[..., : -2 * reach], inside)
@@ -54,11 +52,16 @@ def ghosting(view: View) -> Finding | None:
         lines = lines[:, :: 1 + lines.shape[1] // 128]
         edges = np.diff(lines, prepend=lines[..., :1])
         power = (np.abs(np.fft.rfft(edges)) ** 2).sum(axis=(0, 1))
-        echo = np.fft.irfft(power, edges.shape[2])
+        autocorrelation = np.fft.irfft(power, edges.shape[2])
         step_mm = view.slices.grid.spacing_mm[axis]
         width = max(round(2 / step_mm), 1)
-        sharp = echo - (np.roll(echo, width) + np.roll(echo, -width)) / 2
-        distant = sharp[max(round(_NEAREST_GHOST_MM / step_mm), 4 * width) : len(echo) // 2 + 1]
+        sharp = (
+            autocorrelation
+            - (np.roll(autocorrelation, width) + np.roll(autocorrelation, -width)) / 2
+        )
+        distant = sharp[
+            max(round(_NEAREST_GHOST_MM / step_mm), 4 * width) : len(autocorrelation) // 2 + 1
+        ]
         if len(distant) and sharp[0] > 0:
             peaks.append(float(np.abs(distant).max() / sharp[0]))
     return Finding(max(peaks)) if peaks else None
@@ -68,7 +71,7 @@ def stray_signal(view: View) -> Finding | None:
     """Return the interquartile range of the signal in air, into which motion smears the body."""
     dim = np.percentile(sample(view.image, view.body & ~view.dark), 25)
     values = sample(view.image, erode((view.image < 0.7 * dim) & (view.image != 0), 2))
-    if len(values) < FEWEST_VOXELS:
+    if len(values) < MIN_VOXELS:
         return None
     return Finding(float(np.ptp(np.percentile(values, [25, 75]))))
 
@@ -81,7 +84,7 @@ def shading(view: View) -> Finding | None:
     """
     tissue = erode(view.body & ~view.dark)
     places = np.flatnonzero(tissue)
-    if len(places) < FEWEST_VOXELS:
+    if len(places) < MIN_VOXELS:
         return None
     random, shape = np.random.default_rng(0), np.array(tissue.shape)
     first = np.stack(np.unravel_index(random.choice(places, _SHADING_PAIRS), tissue.shape), 1)
@@ -162,13 +165,13 @@ def saturation(view: View) -> Finding | None:
     return Finding(float(np.mean(values == values.max()))) if len(values) else None
 
 
-def floor(view: View) -> Finding:
+def darkest_signal(view: View) -> Finding:
     """Return the darkest signal, which is that of air or bone, as a share of bright tissue."""
     return Finding(max(float(np.percentile(view.image[:, ::2, ::2], 0.1)), 0.0))
 
 
 def hot_spot(view: View) -> Finding:
-    """Return the signal of the brightest patch of about 8 mm, over that of bright tissue."""
+    """Return the signal of the brightest patch of about 8 mm, relative to bright tissue."""
     patches = over_squares(np.minimum, view.image)
     index = np.unravel_index(patches.argmax(), patches.shape)
     return Finding(float(patches[index]), place(view.grid, index))
@@ -182,13 +185,13 @@ def wrap_around(view: View) -> Finding:
         ends, planes = np.moveaxis(body, axis, 0), np.moveaxis(image, axis, 0)
         both = ends[0] & ends[-1]
         first, last = planes[0][both], planes[-1][both]
-        if len(first) >= FEWEST_VOXELS and first.std() and last.std():
+        if len(first) >= MIN_VOXELS and first.std() and last.std():
             matches.append(float(np.corrcoef(first, last)[0, 1]))
     return Finding(max(matches))
 
 
 def slice_jump(view: View) -> Finding | None:
-    """Return the largest change between two slices, over the changes just before and after it."""
+    """Return the largest change between two slices, relative to the changes beside it."""
     changes = _slice_changes(view, gap=1)
     ratios = changes[2:-2] / np.maximum(np.maximum(changes[:-4], changes[4:]), _SMALLEST_CHANGE)
     if np.isnan(ratios).all():
@@ -199,7 +202,7 @@ def slice_jump(view: View) -> Finding | None:
 
 
 def slice_disorder(view: View) -> Finding | None:
-    """Return the change to the next slice over that to the next but one: 1 if they are shuffled."""
+    """Return the ratio of the changes across one and two slices, which is 1 for shuffled slices."""
     near, far = (_slice_changes(view, gap=gap) for gap in (1, 2))
     if np.isnan(near).all() or np.isnan(far).all():
         return None

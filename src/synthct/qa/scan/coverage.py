@@ -1,7 +1,5 @@
 """Find what a scan leaves out: the sides of the body, a piece of it, or whole slices."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np
@@ -67,7 +65,7 @@ def _cylinder_edge(view: View, rim: int) -> Array:
 
 
 def truncation_check(cut: Finding | None, card: Card, *, filled_in: bool) -> Check:
-    """Fail a body that is cut off at the sides, unless that is made good or usual for the model."""
+    """Fail a truncated body, unless a planning CT fills it in or the model trained on such."""
     share = card.scope.cut_share
     if cut is None:
         return Check("truncation", "pass", "The body lies within the field of view.")
@@ -92,7 +90,9 @@ def notch_width(view: View) -> Finding:
     outline, spacing_mm = fill_holes(view.body & ~view.dark), view.grid.spacing_mm
     slices = round(_LONGEST_NOTCH_MM / spacing_mm[0]) | 1
     padded = np.pad(outline, [(slices - 1,), (0,), (0,)])
-    closed = _over_runs(np.logical_and, _over_runs(np.logical_or, padded, slices), slices)
+    # This closing along the slice axis is many times faster than scipy's filters.
+    dilated = sliding_window_view(padded, slices, axis=0).any(axis=-1)
+    closed = sliding_window_view(dilated, slices, axis=0).all(axis=-1)
     notches = closed & ~outline & view.dark
     widest = Finding(0.0)
     for index in np.flatnonzero(erode(notches).any(axis=(1, 2))):
@@ -104,11 +104,6 @@ def notch_width(view: View) -> Finding:
     return widest
 
 
-def _over_runs(pick: np.ufunc, mask: Array, length: int) -> Array:
-    """Combine each run of so many slices. It is many times faster than scipy's filters."""
-    return np.asarray(pick.reduce(sliding_window_view(mask, length, axis=0), axis=-1))
-
-
 def blank_slices_check(view: View) -> Check:
     """Fail a gap in the body: slices with no signal between slices with much."""
     grid = view.source.body.grid
@@ -117,7 +112,8 @@ def blank_slices_check(view: View) -> Check:
     varies = np.zeros(len(body), bool)
     for channel in view.source.channels.values():
         spans = np.ptp(np.moveaxis(channel.array, axis, 0)[:, ::4, ::4].astype(np.float32), (1, 2))
-        varies |= spans > 0.1 * np.median(spans[spans > 0]) if spans.any() else False
+        if spans.any():
+            varies |= spans > 0.1 * np.median(spans[spans > 0])
     areas = np.count_nonzero(body, axis=(1, 2)) * varies
     shown = np.flatnonzero(areas)
     gaps = [
@@ -129,8 +125,5 @@ def blank_slices_check(view: View) -> Check:
         return Check("blank slices", "pass", "No slice within the body is blank.")
     centre = (np.array(grid.shape) - 1) / 2
     centre[axis] = gaps[0][0]
-    message = (
-        f"The body is missing from {sum(map(len, gaps))} slice(s) in the middle of the scan. "
-        "Export the series again."
-    )
-    return Check("blank slices", "fail", message, place(grid, centre))
+    message = f"The body is missing from {sum(map(len, gaps))} slice(s) in the middle of the scan."
+    return Check("blank slices", "fail", f"{message} Export the series again.", place(grid, centre))

@@ -1,13 +1,11 @@
-"""Whether a model has been shown to work: on real pairs, it must clearly beat a body of water."""
-
-from __future__ import annotations
+"""Check that a model clearly beat an all-water sCT on real validation pairs."""
 
 from synthct.core.card import Card, Scope, Scores
 from synthct.core.verdict import Check
 
 _NAME = "validation"
-_MOST_OF_WATERS_MAE = 0.8
-_MOST_OF_WATERS_BONE_MAE = 2 / 3
+_MAX_MAE_RATIO = 0.8
+_MAX_BONE_MAE_RATIO = 2 / 3
 # Low values for the mean distance of each tissue from water, so that an estimate errs on the
 # strict side. Bone averages about this much in a trunk, and more in a head or a limb.
 _BONE_HU, _FAT_HU, _OTHER_HU = 450.0, 90.0, 40.0
@@ -29,8 +27,8 @@ def validation_check(card: Card) -> Check:
     if scores.bone_mae is None or water.bone_mae is None:
         message = "The model's validation cases held no bone, so nothing shows that it finds any."
         return Check(_NAME, "review", f"{message} Train it on pairs that show bone.")
-    limit_hu = _MOST_OF_WATERS_MAE * water.mae
-    bone_limit_hu = _MOST_OF_WATERS_BONE_MAE * water.bone_mae
+    limit_hu = _MAX_MAE_RATIO * water.mae
+    bone_limit_hu = _MAX_BONE_MAE_RATIO * water.bone_mae
     found = (
         f"its error on {scores.cases} validation case(s) is {scores.mae:.0f} HU in the body and "
         f"{scores.bone_mae:.0f} HU in bone, against {'an estimated ' if is_estimated else ''}"
@@ -46,7 +44,7 @@ def validation_check(card: Card) -> Check:
 
 
 def _estimated_water(scope: Scope, scores: Scores) -> Scores:
-    """Format 1 stored no errors of water, but the shares of bone and fat in the training CTs."""
+    """Estimate an all-water sCT's errors for a format 1 card, from its bone and fat shares."""
     bone, fat = (sum(scope.ranges.get(name, ())) / 2 for name in ("bone", "fat"))
     mae = bone * _BONE_HU + fat * _FAT_HU + (1 - bone - fat) * _OTHER_HU
     return scores.changed(mae=mae, bone_mae=_BONE_HU)

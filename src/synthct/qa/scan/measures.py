@@ -1,6 +1,4 @@
-"""Every measure that is compared with the training scans, and how far it may stray from them."""
-
-from __future__ import annotations
+"""The image measures that are compared with the training scans, and the limits of each."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -23,17 +21,17 @@ _FAT_BELOW_HU = -40
 
 @dataclass(frozen=True)
 class Rule:
-    """How one measure is judged and put into words.
+    """The limits and the message of one measure.
 
     Attributes:
-        name: Of the check, and of the range in the model's card.
-        finding: A sentence, less its full stop, with a place for the value.
-        unit: Formats the value and its limits.
+        name: The name of the check, and of its range in the model's card.
+        finding: The message's template, with `{}` for the value and no full stop.
+        unit: The format string for the value and its limits.
         meaning: What a value beyond the limits suggests.
-        above, below: The factors by which it may lie beyond the training scans' range.
-        always_fine: The upper limit is at least this, however clean those scans were. It is
-            the limit if they have no range.
-        stand_in: The measure whose range applies if a card has none for this one.
+        above, below: The factors by which the value may lie beyond the training scans' range.
+        always_fine: The lowest that the upper limit can be, however clean the training scans were.
+            It is also the limit if the card has no range.
+        fallback: The measure whose range applies if the card has none for this one.
     """
 
     name: str
@@ -44,11 +42,11 @@ class Rule:
     below: float = math.inf
     always_fine: float = 0.0
     status: Literal["review", "fail"] = "review"
-    stand_in: str = ""
+    fallback: str = ""
 
     def judge(self, name: str, found: Finding | None, ranges: Mapping[str, Range]) -> Check:
         """Compare what was found with the ranges in a model's card."""
-        usual = ranges.get(name) or ranges.get(self.stand_in)
+        usual = ranges.get(name) or ranges.get(self.fallback)
         if found is None:
             return Check(name, "not checked", f"The scan shows too little for a check of {name}.")
         words = self.finding.format(self.unit.format(found.value))
@@ -58,12 +56,12 @@ class Rule:
             return Check(name, "not checked", f"{words}, but the model's card has no range for it.")
         usual = usual or (0.0, 0.0)
         lowest = usual[0] / self.below
-        highest = max(
-            usual[1] * self.above if self.above < math.inf else math.inf, self.always_fine
-        )
+        highest = usual[1] * self.above if self.above < math.inf else math.inf
+        highest = max(highest, self.always_fine)
         if lowest <= found.value <= highest:
             limits = [f"at least {self.unit.format(lowest)}"] if lowest > 0 else []
-            limits += [f"at most {self.unit.format(highest)}"] if highest < math.inf else []
+            if highest < math.inf:
+                limits.append(f"at most {self.unit.format(highest)}")
             return Check(name, "pass", f"{words} (allowed: {' and '.join(limits)}).")
         side, limit = ("below", lowest) if found.value < lowest else ("above", highest)
         message = f"{words}, {side} this model's limit of {self.unit.format(limit)}. {self.meaning}"
@@ -78,7 +76,7 @@ def _body_width(view: View) -> Finding:
 _OTHER_CONTRAST = "This suggests another sequence, fat suppression or inverted values."
 
 # fmt: off
-_OF_A_SCAN: dict[Rule, Callable[[View], Finding | None]] = {
+_SCAN_RULES: dict[Rule, Callable[[View], Finding | None]] = {
     Rule("body size", "The body is {} across", "{:.0f} mm",
          "Check the body part and the voxel size.", above=1.5, below=1.6): _body_width,
     Rule("noise", "Noise is {} of bright tissue", "{:.1%}",
@@ -102,28 +100,26 @@ _OF_A_SCAN: dict[Rule, Callable[[View], Finding | None]] = {
          "Look for motion between interleaved slices, or slices out of order.",
          above=1.2, always_fine=0.93): artefacts.slice_disorder,
 }
-_OF_A_MODALITY: dict[str, dict[Rule, Callable[[View], Finding | None]]] = {
-    "MR": {
-        Rule("soft-tissue contrast", "{} of the tissue has nearly the same value", "{:.0%}",
-             "This is a CT, or an MR of quite another contrast.",
-             above=1.25, always_fine=0.85, status="fail"): contrast.evenness,
-        Rule("motion", "The signal in the air varies by {} of bright tissue", "{:.1%}",
-             "Look for motion or ghosts.", above=2, always_fine=0.04): artefacts.stray_signal,
-        Rule("notch", "The widest notch in the body's outline is {} across", "{:.0f} mm",
-             "Look for metal at the skin, or a slice that is partly blank.",
-             above=1.3, always_fine=12): coverage.notch_width,
-        Rule("hot spot", "The brightest patch has {} times the signal of bright tissue", "{:.1f}",
-             "Look for pile-up beside metal, or a contrast agent.",
-             above=1.3, always_fine=1.8): artefacts.hot_spot,
-        Rule("offset", "The darkest signal is {} of bright tissue", "{:.0%}",
-             "A constant was added to the values.", above=2, always_fine=0.12): artefacts.floor,
-        Rule("wrap-around", "Opposite edges of the image have a correlation of {}", "{:.2f}",
-             "The body leaves the image on one side and comes back on the other.",
-             above=1.2, always_fine=0.7): artefacts.wrap_around,
-    },
-    "CBCT": {},
+_MR_RULES: dict[Rule, Callable[[View], Finding | None]] = {
+    Rule("soft-tissue contrast", "{} of the tissue has nearly the same value", "{:.0%}",
+         "This is a CT, or an MR of quite another contrast.",
+         above=1.25, always_fine=0.85, status="fail"): contrast.evenness,
+    Rule("motion", "The signal in the air varies by {} of bright tissue", "{:.1%}",
+         "Look for motion or ghosts.", above=2, always_fine=0.04): artefacts.stray_signal,
+    Rule("notch", "The widest notch in the body's outline is {} across", "{:.0f} mm",
+         "Look for metal at the skin, or a slice that is partly blank.",
+         above=1.3, always_fine=12): coverage.notch_width,
+    Rule("hot spot", "The brightest patch has {} times the signal of bright tissue", "{:.1f}",
+         "Look for pile-up beside metal, or a contrast agent.",
+         above=1.3, always_fine=1.8): artefacts.hot_spot,
+    Rule("offset", "The darkest signal is {} of bright tissue", "{:.0%}",
+         "A constant was added to the values.",
+         above=2, always_fine=0.12): artefacts.darkest_signal,
+    Rule("wrap-around", "Opposite edges of the image have a correlation of {}", "{:.2f}",
+         "The body leaves the image on one side and comes back on the other.",
+         above=1.2, always_fine=0.7): artefacts.wrap_around,
 }
-_OF_A_CHANNEL: dict[Rule, Callable[[View, Array], Finding | None]] = {
+_CHANNEL_RULES: dict[Rule, Callable[[View, Array], Finding | None]] = {
     Rule("fat signal", "The layer under the skin is {} times as bright as deep tissue", "{:.2f}",
          _OTHER_CONTRAST, above=1.6, below=1.4): contrast.skin_brightness,
     Rule("contrast", "Bright tissue is {} times as bright as dim tissue", "{:.2f}",
@@ -141,26 +137,24 @@ _GAS = Rule("gas", "The body holds {} of gas or lung", "{:.0f} cm3",
             above=1.5, always_fine=20)
 _METAL = Rule("metal", "The widest region without signal that borders on bone is {} across",
               "{:.0f} mm", "It may be a metal implant, which an MR cannot show and the sCT lacks.",
-              above=1.3, always_fine=14, stand_in="signal void")
+              above=1.3, always_fine=14, fallback="signal void")
 # fmt: on
 
 
 def measure(view: View, hu: Array, known: Array) -> Iterator[tuple[str, Rule, Finding | None]]:
     """Yield the name, the rule and the finding of each measure of a scan and its CT.
 
-    Args:
-        view: Of the scan.
-        hu: Its CT or sCT, on the view's grid.
-        known: Where that has data.
+    `hu` is the CT or sCT on the view's grid, and `known` is the mask of where it has data.
     """
-    rules = _OF_A_SCAN | _OF_A_MODALITY[view.source.modality]
+    is_mr = view.source.modality == "MR"
+    rules = _SCAN_RULES | _MR_RULES if is_mr else _SCAN_RULES
     for rule, finding in zip(rules, thread_map(lambda r: rules[r](view), rules), strict=True):
         yield rule.name, rule, finding
     for channel, values in view.channels.items():
-        for rule, of_channel in _OF_A_CHANNEL.items():
+        for rule, of_channel in _CHANNEL_RULES.items():
             name = f"{rule.name}, {channel}" if len(view.channels) > 1 else rule.name
             yield name, rule, of_channel(view, values)
-    if view.source.modality == "MR":
+    if is_mr:
         # A model of the pelvis must accept wide voids, as of rectal gas, but none in the hip.
         yield _METAL.name, _METAL, artefacts.void_width(view, beside=hu > BONE_ABOVE_HU)
     inside = erode(view.body, 2) & known

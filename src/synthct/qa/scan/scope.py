@@ -1,7 +1,5 @@
 """Describe a model's training scans, for its card."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,37 +19,37 @@ from synthct.synthesis.pairing import RegisteredPair
 from synthct.synthesis.prepared import PreparedCase, PreparedData
 from synthct.synthesis.preprocessing import to_network
 
-_MOST_CASES = 48
-_PLACES_PER_CASE = 800
-# Not the extremes, or one spoilt training scan would make its fault pass for good.
+_MAX_CASES = 48
+_FEATURES_PER_CASE = 800
+# Percentiles are used so that one faulty training scan does not widen the limits.
 _PERCENTILES = (10, 90)
 
 
 def some_pairs(
-    prepared: PreparedData, cases: Sequence[PreparedCase], *, most: int = _MOST_CASES
+    prepared: PreparedData, cases: Sequence[PreparedCase], *, most: int = _MAX_CASES
 ) -> Iterator[RegisteredPair]:
     """Read, one at a time, cases spread evenly over a cohort."""
-    return map(prepared.read_pair, _spread_over(cases, most))
+    return map(prepared.read_pair, _evenly_spaced(cases, most))
 
 
 def described_anatomy(
     prepared: PreparedData, cases: Sequence[PreparedCase], method: Method[Any], recipe: Recipe
 ) -> Anatomy | None:
-    """Return what a trained network sees in some of its cases."""
+    """Return the prototypes of a trained network's features on a subset of its cases."""
     by_patient = defaultdict(list)
-    for case in _spread_over(cases, _MOST_CASES):
+    for case in _evenly_spaced(cases, _MAX_CASES):
         source = prepared.read_pair(case).source
         features = body_features(method, *to_network(source, recipe), source.body)
         if features is None:
             return None
-        by_patient[case.patient].append(features[:_PLACES_PER_CASE].astype(np.float16))
+        by_patient[case.patient].append(features[:_FEATURES_PER_CASE].astype(np.float16))
     return learned_anatomy(by_patient)
 
 
 def described(
     scope: Scope, cases: Sequence[PreparedCase], pairs: Iterable[RegisteredPair]
 ) -> Scope:
-    """Return `scope` with the headers of `cases`, and the look of some of their pairs."""
+    """Return `scope` with the header values of `cases` and the measured ranges of `pairs`."""
     found: dict[str, list[float]] = defaultdict(list)
     cut = []
     for pair in pairs:
@@ -65,14 +63,15 @@ def described(
     return scope.changed(
         cut_share=round(float(np.mean(cut)), 3),
         stated=stated_words(headers),
-        ranges=stated_ranges(headers) | {name: _usual(values) for name, values in found.items()},
+        ranges=stated_ranges(headers)
+        | {name: _percentile_range(values) for name, values in found.items()},
     )
 
 
-def _spread_over(cases: Sequence[PreparedCase], most: int) -> list[PreparedCase]:
+def _evenly_spaced(cases: Sequence[PreparedCase], most: int) -> list[PreparedCase]:
     return [cases[round(index)] for index in np.linspace(0, len(cases) - 1, min(most, len(cases)))]
 
 
-def _usual(values: Sequence[float]) -> Range:
+def _percentile_range(values: Sequence[float]) -> Range:
     low, high = (float(f"{value:.4g}") for value in np.percentile(values, _PERCENTILES))
     return low, high

@@ -1,4 +1,4 @@
-"""The small copies of a scan that its checks work on, so that they take a fraction of a second."""
+"""Downsampled copies of a scan, on which its checks take a fraction of a second."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ from synthct.synthesis.preprocessing import Source
 
 Point: TypeAlias = tuple[float, float, float]
 
-FEWEST_VOXELS = 200
-"""With fewer, a statistic is not measured."""
+MIN_VOXELS = 200
+"""A statistic is not measured on fewer voxels than this."""
 
 _STEP_MM = 2.5
-_MOST_VOXELS = 1_500_000
-_MOST_SAMPLES = 50_000
+_MAX_VOXELS = 1_500_000
+_MAX_SAMPLES = 50_000
 _WHOLE_SLICES = 10
 _WIDEST_RIM_MM = 30.0
-_DARK = 0.35  # Of dim tissue, such as muscle on a T1.
+_DARK = 0.35  # A share of the signal of dim tissue, such as muscle on a T1.
 
 
 class Finding(NamedTuple):
-    """A measured value and, if it has one, its place."""
+    """A measured value and, if it has one, its position in patient coordinates."""
 
     value: float
     where_mm: Point | None = None
@@ -41,12 +41,12 @@ class View:
     """A scan with air at 0 and bright tissue at 1, its channels summed.
 
     Attributes:
-        source: The scan in full.
-        box: Picks the voxels of `grid` from an image on the source's grid.
-        grid: Covers the body in steps of about 3 mm. The next four attributes lie on it.
-        channels: With air at 0, but not scaled.
-        body: Without the rim of air that a given mask may have.
-        dark: Where there is next to no signal.
+        source: The scan at full resolution.
+        box: The slices that pick the voxels of `grid` from an image on the source's grid.
+        grid: A grid of about 3 mm over the body. The next four attributes lie on it.
+        channels: Each channel with air at 0, but not scaled.
+        body: The body mask, without any rim of air that a supplied mask has.
+        dark: The mask of voxels with almost no signal.
         slices: A few whole slices through the body, at full resolution.
         slices_body: The body in them, again without a rim of air.
     """
@@ -67,7 +67,7 @@ class View:
         box = _coarse_box(source.body)
         coarse_grid, mask = grid.crop(box), source.body.array[box]
         coarse = [_pooled(image, box) for image in images]
-        picked = (_through_the_body(mask, box[0]), slice(None), slice(None))
+        picked = (_sample_slices(mask, box[0]), slice(None), slice(None))
         whole = [image[picked].astype(np.float32) for image in images]
         for small, large in zip(coarse, whole, strict=True):
             air = _air(large, source.modality)
@@ -100,9 +100,9 @@ def place(grid: Grid, indices: ArrayLike) -> Point:
 
 
 def sample(values: Array, where: Array) -> Array:
-    """Return enough of `values[where]` for a percentile."""
+    """Return a subsample of `values[where]` that is large enough for a percentile."""
     chosen = values[where]
-    return np.asarray(chosen[:: 1 + len(chosen) // _MOST_SAMPLES])
+    return np.asarray(chosen[:: 1 + len(chosen) // _MAX_SAMPLES])
 
 
 def _coarse_box(body: Volume) -> Box:
@@ -111,7 +111,7 @@ def _coarse_box(body: Volume) -> Box:
     box = bounding_box(body.array, margin=margin.tolist())
     sizes = np.array([part.stop - part.start for part in box])
     steps = np.maximum(np.round(_STEP_MM / spacing_mm), 1).astype(int)
-    while (sizes / steps).prod() > _MOST_VOXELS:
+    while (sizes / steps).prod() > _MAX_VOXELS:
         step_mm = steps * spacing_mm
         steps[0 if step_mm[0] < step_mm[1] else slice(1, None)] += 1
     box = tuple(slice(p.start, p.stop, step) for p, step in zip(box, steps.tolist(), strict=True))
@@ -129,7 +129,7 @@ def _pooled(image: Array, box: Box) -> Array:
     return total / len(shifts)
 
 
-def _through_the_body(mask: Array, slices: slice) -> slice:
+def _sample_slices(mask: Array, slices: slice) -> slice:
     areas = np.count_nonzero(mask, axis=(1, 2))
     first, last = np.flatnonzero(areas >= areas.max() / 2)[[0, -1]] * (slices.step or 1)
     step = -(-(last + 1 - first) // _WHOLE_SLICES)
