@@ -13,6 +13,8 @@ STAR_MATERIALS = {
     "air": electron.PredefinedMaterials.AIR_DRY_NEAR_SEA_LEVEL,
     "water": electron.PredefinedMaterials.WATER_LIQUID,
     "bone": electron.PredefinedMaterials.BONE_CORTICAL_ICRP,
+    "titanium": electron.PredefinedMaterials.TITANIUM,
+    "steel": electron.PredefinedMaterials.IRON,
 }
 PROCESSES = {
     "compton": ["incoherent"],

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from synthct.workflows.dose.calculate import calculate as calculate
     from synthct.workflows.dose.check import check as check
     from synthct.workflows.dose.compare import compare as compare
+    from synthct.workflows.dose.range import range as range
     from synthct.workflows.dose.results import CalculatedDose as CalculatedDose
     from synthct.workflows.dose.results import DoseCheck as DoseCheck
     from synthct.workflows.dose.results import DoseCohortComparison as DoseCohortComparison
+    from synthct.workflows.dose.results import RangeCheck as RangeCheck
 
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     "synthct",
@@ -24,6 +26,12 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "workflows.dose.calculate": ["calculate"],
         "workflows.dose.check": ["check"],
         "workflows.dose.compare": ["compare"],
-        "workflows.dose.results": ["CalculatedDose", "DoseCheck", "DoseCohortComparison"],
+        "workflows.dose.range": ["range"],
+        "workflows.dose.results": [
+            "CalculatedDose",
+            "DoseCheck",
+            "DoseCohortComparison",
+            "RangeCheck",
+        ],
     },
 )

@@ -11,6 +11,7 @@ import cyclopts
 from synthct.cli import challenge as challenge_commands
 from synthct.cli.convert import convert
 from synthct.cli.demo import demo
+from synthct.cli.dose import range as dose_range
 from synthct.cli.dose.calculate import calculate
 from synthct.cli.dose.check import check
 from synthct.cli.dose.compare import compare
@@ -36,11 +37,12 @@ app = cyclopts.App(
 )
 for command in (demo, inspect, convert, prepare, train, predict, evaluate, serve):
     app.command(command)
-dose = cyclopts.App(name="dose", help="Calculate, compare and check dose.")
+dose = cyclopts.App(name="dose", help="Calculate, compare and check dose and proton range.")
 app.command(dose)
 dose.command(calculate)
 dose.command(check)
 dose.command(compare)
+dose.command(dose_range.range)
 challenge = cyclopts.App(name="challenge", help="Enter the SynthRAD challenge.")
 app.command(challenge)
 challenge.command(challenge_commands.zip)

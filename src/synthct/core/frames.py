@@ -1,12 +1,13 @@
 """Decide whether two objects can be overlaid, from their frames of reference."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats, Grid
+from synthct.core.scan import Scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,20 @@ class FrameLinks:
 
     # For each frame of reference UID, the 4 x 4 matrix from that frame to the REG's own frame.
     matrices: Mapping[str, Floats]
+    # The same by SOP instance UID, where the REG names images but not their frame.
+    of_images: Mapping[str, Floats] = field(default_factory=dict)
+
+    def among(self, *scans: Scan) -> "FrameLinks":
+        """Add the frames of the scans whose images it names, or that were made from those."""
+        matrices = dict(self.matrices)
+        known = [(s.grid.frame_uid, s.identity) for s in scans if s.identity and s.grid.frame_uid]
+        for frame_uid, images in (
+            *((frame_uid, identity.image_uids) for frame_uid, identity in known),
+            *((frame_uid, identity.source_image_uids) for frame_uid, identity in known),
+        ):
+            for image in images & self.of_images.keys():
+                matrices.setdefault(frame_uid, self.of_images[image])
+        return FrameLinks(matrices, self.of_images)
 
 
 def frame_change(

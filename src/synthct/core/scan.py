@@ -40,7 +40,8 @@ class Identity:
     """The patient's identity. It goes to DICOM output and reports, never into a model or cache.
 
     `attributes` holds the patient, study and source-series attributes that derived DICOM objects
-    copy. Only `synthct.io` reads it.
+    copy. Only `synthct.io` reads it. The two sets hold the SOP instance UIDs of a scan's images,
+    and of some that it was derived from.
     """
 
     patient_name: str = ""
@@ -49,6 +50,8 @@ class Identity:
     study_uid: str = ""
     series_uid: str = ""
     attributes: Any = field(default=None, repr=False, compare=False)
+    image_uids: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    source_image_uids: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ class Contours:
 class DensityOverride:
     """A density, relative to water's, that planning uses in place of the CT's."""
 
-    quantity: Literal["mass", "electron"]
+    quantity: Literal["mass", "electron", "stopping"]
     relative_density: float
 
 
@@ -43,6 +43,7 @@ class Structure:
         region: Contours, or a boolean mask.
         kind: DICOM's interpreted type, such as `PTV`, `ORGAN`, `EXTERNAL` or `SUPPORT`; or empty.
         colour: Red, green and blue, from 0 to 255.
+        number: Its ROI number in an RTSTRUCT, by which a plan refers to it.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Structure:
     kind: str = ""
     density_override: DensityOverride | None = None
     colour: tuple[int, ...] | None = None
+    number: int | None = None
 
     @property
     def frame_uid(self) -> str | None:
@@ -65,6 +67,7 @@ class StructureSet:
     identity: Identity | None = None
     name: str = "The structure set"  # The name used in messages, usually the path.
     notes: tuple[str, ...] = ()  # What was repaired or left out during reading.
+    elsewhere: tuple[Structure, ...] = ()  # Those left out as they lie in another frame.
 
     @classmethod
     def of(cls, masks: Mapping[str, Volume]) -> "StructureSet":

@@ -1,5 +1,6 @@
 """Turn a plan into photons in patient coordinates."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +21,7 @@ COUCH_TO_PATIENT = {
     "FFS": np.array([[-1, 0, 0], [0, 0, -1], [0, -1, 0]]),
     "FFP": np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]),
 }
-_TRIAL_PHOTONS = 2000
+_TRIAL_TRIES = 20_000
 
 
 def to_couch(
@@ -67,23 +68,25 @@ class _BeamSource:
             )
         self._beam, self._machine, self._mode = beam, machine, mode
         self._mev = mode.equally_likely_mev()
-        self._apertures = apertures_of(beam, machine)
+        self._apertures = apertures_of(beam, machine, mode)
         self._to_patient = placement[:3, :3] @ COUCH_TO_PATIENT[beam.patient_position]
         self._isocentre_mm = placement[:3, :3] @ beam.isocentre_mm.T + placement[:3, 3:]
         room_field = np.array([0.0, machine.field_tesla, 0.0])
         self._field_tesla = self._to_patient @ to_couch(room_field, 0, 0, beam.couch_deg[0])
 
         exposure = self._apertures.exposure[-1]
-        self._open_share = self._through(_TRIAL_PHOTONS, key=0)[1] if exposure else 0.0
+        passed = self._through(_TRIAL_TRIES, key=0) if exposure else ()
+        self._open_share = len(passed) / _TRIAL_TRIES
         gy_per_photon_per_mm2 = water_kerma_mev_per_mm(self._mev[4::8]).mean() * GY_PER_MEV_PER_MG
         self.photons = float(exposure * self._open_share * mode.gy_per_mu / gy_per_photon_per_mm2)
 
     def draw(self, histories: float, random: np.random.Generator) -> Photons:
-        passed, open_share = self._through(int(histories) + 1, key=int(random.integers(2**63)))
+        # The trial only shares the histories out. Its error cancels, as the count is not fixed.
+        wanted = histories / self._open_share
+        tries, key = math.ceil(wanted), int(random.integers(2**63))
+        passed = self._through(tries, key=key)
         count, (moment, x, y) = len(passed), passed.T
-        # The trial only shared the histories out; each draw measures the open share anew.
-        weight = histories / max(count, 1) * open_share / self._open_share
-        weights = weight * self._mode.relative_fluence(np.hypot(x, y))
+        weights = wanted / tries * self._mode.relative_fluence(np.hypot(x, y))
 
         blur = self._machine.penumbra_sigma_mm * random.standard_normal((2, count))
         distance_mm = self._machine.source_distance_mm
@@ -96,14 +99,12 @@ class _BeamSource:
         on_couch = to_couch(np.stack([source, ray / np.linalg.norm(ray, axis=0)], axis=1), *angles)
         start, direction = np.einsum("ij,jkn->kni", self._to_patient, on_couch)
         start += np.transpose([_interpolated(moment, values) for values in self._isocentre_mm])
-        return Photons(
-            start, direction, random.choice(self._mev, count), weights, self._field_tesla
-        )
+        mev = random.choice(self._mev, count)
+        return Photons(start, direction, mev, weights, self._field_tesla, beam.bolus)
 
-    def _through(self, count: int, *, key: int) -> tuple[Floats, float]:
-        passed = np.empty((count, 3))
-        count, tries = draw_through(self._apertures, key, passed)
-        return passed[:count], count / tries
+    def _through(self, tries: int, *, key: int) -> Floats:
+        passed = np.empty((tries, 3))
+        return passed[: draw_through(self._apertures, key, passed)]
 
 
 def _interpolated(moments: Floats, values: Floats) -> Floats:

@@ -5,12 +5,16 @@ each stretch of equal scattering strength and gives the whole stretch's deflecti
 the particle about the magnetic field by a small fixed angle whenever its path has earned one, so
 that in gas it follows a polygon with the true circle's length. A collision frees a knock-on
 electron; without these, too few fast electrons would cross a gas gap in a field.
+
+Most segments would be spent on the last millimetres, where a track coils up within a voxel. In
+uniform matter, one hop to where the remaining energy lands on average replaces them.
 """
 
 import math
 
 from synthct.core.volume import Array
 from synthct.dosimetry.kernels import (
+    UNIFORM_BIT,
     Vector,
     Voxels,
     along,
@@ -19,6 +23,7 @@ from synthct.dosimetry.kernels import (
     helper,
     interpolated,
     load,
+    matter_in,
     random_bits,
     scaled,
     store,
@@ -40,9 +45,13 @@ from synthct.dosimetry.physics import (
 # A particle stops where its range in its own voxel is below this: 150 keV in water.
 _LAST_MM = 0.28
 _MIN_WATER_RANGE_MM = 0.0025  # 10 keV, for gas.
+_HOP_MM, _HOP_VOXELS = 3.0, 1.5  # The longest range that a hop replaces.
+_HINGE_COSINE = math.exp(-HINGE_STRENGTH)
+# Where energy goes as range to the power p, it lands range / (1 + p + scattering) further on.
+_ENERGY_POWER = 0.75
 _COLLISION_MM = KNOCK_ON_MEV / KNOCK_ON_MEV_PER_MM
 _KICK_RAD = 0.2
-_KICK_COSINE, _KICK_SINE = math.cos(_KICK_RAD), math.sin(_KICK_RAD)
+_KICK_COSINE, _KICK_TANGENT = math.cos(_KICK_RAD), math.tan(_KICK_RAD)
 _MEV_PER_TESLA_MM = 0.299792458
 _NEVER = 1e30
 
@@ -65,6 +74,7 @@ def follow_electron(
     """
     (nx, ny, nz), (dx, dy, dz) = voxels.counts, voxels.size_mm
     bending = _MEV_PER_TESLA_MM * tesla
+    hop_mm = min(_HOP_MM, _HOP_VOXELS * min(dx, dy, dz))
     waiting = 1
     while waiting:
         waiting -= 1
@@ -82,13 +92,25 @@ def follow_electron(
 
         while 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
             voxel = (k * ny + j) * nx + i
-            density, material = voxels.density[voxel, image], voxels.material[voxel, image]
+            cell = voxels.cells[voxel, image]
+            density, material = matter_in(cell)
             if range_mm < max(_LAST_MM * density, _MIN_WATER_RANGE_MM):
                 energy_tally[voxel, image] += weight * mev
                 break
             rate = density * tables.electron[material, int(row), RANGE_RATE]
             scattering = tables.electron[material, int(row), SCATTERING]
             deposited_share = tables.electron[material, int(row), COLLISION_SHARE]
+            to_hop = (range_mm - hop_mm * density) / rate if cell & UNIFORM_BIT else _NEVER
+            if to_hop < 1e-6:
+                mean_mm = range_mm / ((1 + _ENERGY_POWER + scattering) * rate)
+                if tesla:
+                    turn = mean_mm * bending / momentum
+                    direction = _turned(direction, field_axis, 1 / (1 + turn * turn), turn)
+                direction = _hinged(tables, direction, random_bits(key, 1))
+                line = scaled(direction, 2 * mean_mm / _HINGE_COSINE)
+                left_mev = weight * mev * (1 + deposited_share) / 2
+                _spread(voxels, energy_tally, image, position, (i, j, k), line, left_mev)
+                break
 
             to_x = _to_face(position[0], direction[0], i, dx)
             to_y = _to_face(position[1], direction[1], j, dy)
@@ -96,7 +118,8 @@ def follow_electron(
             to_hinge = range_mm * scattering_left / ((scattering + scattering_left / 2) * rate)
             to_kick = turn_left * momentum / bending if tesla else _NEVER
             to_collision = min(range_mm - collide_at_mm, range_mm / 2) / rate
-            step = min(min(min(to_x, to_y), min(to_z, to_kick)), min(to_hinge, to_collision))
+            to_event = min(min(to_kick, to_hop), min(to_hinge, to_collision))
+            step = min(min(to_x, to_y), min(to_z, to_event))
 
             position = along(position, direction, step)
             scattering_left -= scattering * step * rate / (range_mm - step * rate / 2)
@@ -111,9 +134,7 @@ def follow_electron(
             if step == to_hinge:
                 hinges += 1
                 bits = random_bits(key, 3 + hinges)
-                angle = (bits >> 16) & (ROWS - 1)
-                cosine, sine = tables.hinge[angle, 0], tables.hinge[angle, 1]
-                direction = deflected(direction, cosine, sine, tables.azimuth, bits)
+                direction = _hinged(tables, direction, bits)
                 scattering_left = HINGE_STRENGTH * (1 - hinge_at + fraction(bits))
                 hinge_at = fraction(bits)
             elif step == to_x:
@@ -137,8 +158,33 @@ def follow_electron(
                     row = math.sqrt(range_mm) * ROWS_PER_ROOT_MM
                 collide_at_mm = range_mm - _COLLISION_MM
             if turn_left < 1e-6:
-                direction = _kicked(direction, field_axis)
+                direction = _turned(direction, field_axis, _KICK_COSINE, _KICK_TANGENT)
                 turn_left += _KICK_RAD
+
+
+@helper
+def _spread(
+    voxels: Voxels,
+    energy_tally: Array,
+    image: int,
+    start: Vector,
+    index: tuple[int, int, int],
+    line: Vector,
+    mev: float,
+) -> None:
+    """Deposit evenly along a line. Unlike a point, it changes little between similar images."""
+    (nx, ny, nz), (dx, dy, dz), (i, j, k) = voxels.counts, voxels.size_mm, index
+    done = 0.0
+    while done < 1 and 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
+        to_x = _to_face(start[0], line[0], i, dx)
+        to_y = _to_face(start[1], line[1], j, dy)
+        to_z = _to_face(start[2], line[2], k, dz)
+        reached = min(min(to_x, to_y), min(to_z, 1.0))
+        energy_tally[(k * ny + j) * nx + i, image] += mev * (reached - done)
+        done = reached
+        i += (reached == to_x) * (1 if line[0] > 0 else -1)
+        j += (reached == to_y) * (1 if line[1] > 0 else -1)
+        k += (reached == to_z) * (1 if line[2] > 0 else -1)
 
 
 @helper
@@ -158,9 +204,19 @@ def _to_face(position: float, direction: float, index: int, size_mm: float) -> f
 
 
 @helper
-def _kicked(direction: Vector, axis: Vector) -> Vector:
-    """Rotate about the field. The force on an electron is along axis x direction."""
+def _hinged(tables: Tables, direction: Vector, bits: int) -> Vector:
+    angle = (bits >> 16) & (ROWS - 1)
+    cosine, sine = tables.hinge[angle, 0], tables.hinge[angle, 1]
+    return deflected(direction, cosine, sine, tables.azimuth, bits)
+
+
+@helper
+def _turned(direction: Vector, axis: Vector, kept: float, tangent: float) -> Vector:
+    """Turn about the field, keeping a share of the motion across it.
+
+    The force on an electron is along axis x direction.
+    """
     (x, y, z), (a, b, c) = direction, axis
     force = (b * z - c * y, c * x - a * z, a * y - b * x)
-    turned = along(scaled(direction, _KICK_COSINE), force, _KICK_SINE)
-    return along(turned, axis, (a * x + b * y + c * z) * (1 - _KICK_COSINE))
+    turned = along(scaled(direction, kept), force, kept * tangent)
+    return along(turned, axis, (a * x + b * y + c * z) * (1 - kept))

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from synthct.core.compiled import compiled
 from synthct.core.volume import Array
@@ -15,27 +18,30 @@ from synthct.storage.checksum import checksum_of, file_checksum
 Vector: TypeAlias = tuple[float, float, float]
 Function = TypeVar("Function", bound=Callable[..., object])
 
+_FAST_MATH = {"contract", "arcp"}
 # The kernels allocate nothing, so reference counts, on which threads would contend, are off.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FAST_MATH, "_nrt": False}
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _SHARED_SOURCES = ("kernels.py", "electrons.py", "physics.py")
 
 # A waiting particle's row: position, direction, energy and, for a photon, its weight in each image.
 WEIGHTS = 7
+# A cell packs a voxel of one image into 32 bits, as the kernels mostly wait for memory.
+MATERIAL_BITS, UNIFORM_BIT, DENSITY_SHIFT = 0x7F, 0x80, 8
+DENSITY_STEP = 2.0**-19
 
 
 class Voxels(NamedTuple):
     """Images on one axial grid. Positions are (x, y, z) millimetres from its outer corner.
 
     Attributes:
-        density: In g/cm3, by flat voxel index and image.
-        material: Material numbers, likewise.
+        cells: By flat voxel index and image: the density, the material number, and whether the
+            neighbours have about the same density.
         counts: Voxels along x, y and z.
         size_mm: Of a voxel, along x, y and z.
     """
 
-    density: Array
-    material: Array
+    cells: Array
     counts: tuple[int, int, int]
     size_mm: Vector
 
@@ -52,6 +58,30 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call, which is quicker without Python's wrappers."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)(function))
+
+
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start fetching an element of a flat array, so that the wait overlaps other work."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # To read, in all caches, as data.
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
+        call = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(call, [address, *flags])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.intp), generate
+
+
+prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
+
+
+@helper
+def matter_in(cell: int) -> tuple[float, int]:
+    """Return a cell's density in g/cm3, and its material number."""
+    return (cell >> DENSITY_SHIFT) * DENSITY_STEP, cell & MATERIAL_BITS
 
 
 @helper

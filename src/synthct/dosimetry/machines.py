@@ -97,6 +97,9 @@ class Machine(Settings):
         if abs(beam.source_distance_mm - self.source_distance_mm) > _SAME_DISTANCE_MM:
             return None
         fluence = beam.fluence or ("FFF" if "FFF" in beam.machine_name.upper() else None)
+        # In DICOM, STANDARD means the machine's usual fluence, which on an MR-linac is FFF.
+        if fluence == "STANDARD" and all(m.fluence.upper() != fluence for m in self.modes):
+            fluence = None
         for mode in sorted(self.modes, key=lambda mode: mode.fluence.upper() != "STANDARD"):
             same_energy = math.isclose(mode.energy_mv, beam.energy_mv, abs_tol=_SAME_ENERGY_MV)
             if same_energy and fluence in (None, mode.fluence.upper()):

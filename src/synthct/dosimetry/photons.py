@@ -19,14 +19,19 @@ from synthct.dosimetry.kernels import (
     deflected,
     fraction,
     helper,
+    interpolated,
     kernel,
     load,
+    matter_in,
+    prefetch,
     random_bits,
     scaled,
     store,
 )
 from synthct.dosimetry.physics import (
     COMPTON,
+    COMPTON_QUANTILES,
+    COMPTON_ROW_STEP,
     ELECTRON_MEV,
     KNOCK_ON_MEV,
     MAX_MEV,
@@ -34,6 +39,7 @@ from synthct.dosimetry.physics import (
     PAIR,
     PHOTO,
     PHOTON_ROWS_PER_LOG,
+    ROWS_PER_ROOT_MEV,
     TOTAL,
     WATER,
     Tables,
@@ -42,10 +48,12 @@ from synthct.dosimetry.physics import (
 Products: TypeAlias = tuple[Vector, float, Vector, float]
 """The direction and energy of the photon that leaves an interaction, then of the electron."""
 
-_SAMPLE_MM = 7.0  # Between the samples of attenuation along a ray.
+_SAMPLE_MM = 10.0  # Between the samples of attenuation along a ray.
+# Softer photons hand less energy to each electron, so they need fewer sites for the same noise.
+_FULLY_SPLIT_MEV, _LEAST_SPLIT = 2.0, 0.3
 # Russian roulette. Photons below _CHEAP_MEV matter less, so they are kept fewer and heavier.
 _CHEAP_MEV = 0.6
-_LIGHTEST_RAY = 0.2
+_LIGHTEST_RAY = 0.4
 _LIGHTEST_SITE = 0.02
 _EDGE_MM = 1e-6
 _SPARE_ROWS = 2 + int(MAX_MEV / KNOCK_ON_MEV)  # The weights, and all the electrons of one site.
@@ -66,11 +74,11 @@ def transport(
 ) -> None:
     """Add to the tally, in MeV, what each photon and its descendants deposit in each image.
 
-    A ray has `splitting` sites per mean free path of water.
+    A ray has up to `splitting` sites per mean free path of water.
     The stack is scratch space for waiting particles. Its last two rows hold the weights of the
     current ray and of the current site.
     """
-    images = voxels.density.shape[1]
+    images = voxels.cells.shape[1]
     ray, site = stack[-1, WEIGHTS:], stack[-2, WEIGHTS:]
     for history in range(len(photons)):
         for column in range(WEIGHTS + images):
@@ -83,36 +91,32 @@ def transport(
             for image in range(images):
                 ray[image] = stack[waiting, WEIGHTS + image]
 
-            row = math.log(mev / MIN_MEV) * PHOTON_ROWS_PER_LOG
-            water = _attenuation(tables, row, WATER, TOTAL)
-            spacing_mm = 1 / (water * splitting)
+            attenuation, spacing_mm, leg_mm, phase = _ray(tables, mev, splitting, key)
+            # The kind of event is drawn as in water; the weights put that right.
+            pair_chance = attenuation[WATER, PAIR] / attenuation[WATER, TOTAL]
+            pair_chance *= mev > 2 * ELECTRON_MEV
+            lightest_ray = _LIGHTEST_RAY * _usual_weight(mev)
             reached_mm, exit_mm = _span_inside(voxels, start, direction)
-            leg_mm = spacing_mm * fraction(random_bits(key, 0))
-            phase = fraction(random_bits(key, 1))
             sites = 2
             while reached_mm + leg_mm < exit_mm:
                 leg_start = along(start, direction, reached_mm)
-                _attenuate(voxels, tables, ray, row, leg_start, direction, leg_mm, phase)
+                _attenuate(voxels, attenuation, ray, leg_start, direction, leg_mm, phase)
                 reached_mm, leg_mm = reached_mm + leg_mm, spacing_mm
                 site_key = random_bits(key, sites)
                 sites += 1
-                if not _survives(ray, _LIGHTEST_RAY * _usual_weight(mev), site_key):
+                if not _survives(ray, lightest_ray, site_key):
                     break
                 position = along(start, direction, reached_mm)
                 voxel = _voxel_at(voxels, position)
+                _prefetch_leg(voxels, energy_tally, position, direction, spacing_mm, phase)
 
-                # The kind of event is drawn as in water; the weights put that right.
-                pair_chance = _attenuation(tables, row, WATER, PAIR) / water
-                is_pair = (
-                    fraction(random_bits(site_key, 0)) < pair_chance and mev > 2 * ELECTRON_MEV
-                )
+                is_pair = fraction(random_bits(site_key, 0)) < pair_chance
                 chance = pair_chance if is_pair else 1 - pair_chance
                 for image in range(images):
-                    material = voxels.material[voxel, image]
-                    exposure = ray[image] * spacing_mm * voxels.density[voxel, image]
-                    absorbed = exposure * _attenuation(tables, row, material, PHOTO)
-                    energy_tally[voxel, image] += absorbed * mev
-                    event = _attenuation(tables, row, material, PAIR if is_pair else COMPTON)
+                    density, material = matter_in(voxels.cells[voxel, image])
+                    exposure = ray[image] * spacing_mm * density
+                    energy_tally[voxel, image] += exposure * attenuation[material, PHOTO] * mev
+                    event = attenuation[material, PAIR if is_pair else COMPTON]
                     site[image] = exposure * event / chance
                 if not _survives(site, _LIGHTEST_SITE, random_bits(site_key, 1)):
                     continue
@@ -142,14 +146,33 @@ def transport(
                     for image in range(images):
                         stack[waiting, WEIGHTS + image] = copies * site[image]
                     stack_keys[waiting] = random_bits(site_key, 7)
+                    its = _ray(tables, out_mev, splitting, stack_keys[waiting])
+                    _prefetch_leg(voxels, energy_tally, position, out, its[2], its[3])
                     waiting += 1
 
 
 @helper
-def _attenuation(tables: Tables, row: float, material: int, process: int) -> float:
-    low = int(row)
-    below, above = tables.photon[low, material, process], tables.photon[low + 1, material, process]
-    return below + (row - low) * (above - below)  # type: ignore[no-any-return]
+def _ray(tables: Tables, mev: float, splitting: int, key: int) -> tuple[Array, float, float, float]:
+    """Return the attenuation table, the sites' spacing, the first leg and the samples' phase."""
+    attenuation = tables.photon[int(math.log(mev / MIN_MEV) * PHOTON_ROWS_PER_LOG + 0.5)]
+    share = min(max(mev / _FULLY_SPLIT_MEV, _LEAST_SPLIT), 1.0)
+    spacing_mm = 1 / (attenuation[WATER, TOTAL] * splitting * share)
+    first_mm = spacing_mm * fraction(random_bits(key, 0))
+    return attenuation, spacing_mm, first_mm, fraction(random_bits(key, 1))
+
+
+@helper
+def _prefetch_leg(
+    voxels: Voxels, tally: Array, start: Vector, direction: Vector, length_mm: float, phase: float
+) -> None:
+    """Ask for what the next leg will read. Addresses beyond the grid do no harm here."""
+    images, samples = tally.shape[1], int(length_mm / _SAMPLE_MM) + 1
+    for sample in range(samples):
+        place = along(start, direction, (sample + phase) * length_mm / samples)
+        prefetch(voxels.cells, _voxel_at(voxels, place) * images)
+    site = _voxel_at(voxels, along(start, direction, length_mm)) * images
+    prefetch(voxels.cells, site)
+    prefetch(tally, site)
 
 
 @helper
@@ -174,9 +197,8 @@ def _span_inside(voxels: Voxels, start: Vector, direction: Vector) -> tuple[floa
 @helper
 def _attenuate(
     voxels: Voxels,
-    tables: Tables,
+    attenuation: Array,
     weights: Array,
-    row: float,
     start: Vector,
     direction: Vector,
     length_mm: float,
@@ -189,8 +211,8 @@ def _attenuate(
         total = 0.0
         for sample in range(samples):
             voxel = _voxel_at(voxels, along(start, direction, (sample + phase) * step_mm))
-            material = voxels.material[voxel, image]
-            total += voxels.density[voxel, image] * _attenuation(tables, row, material, TOTAL)
+            density, material = matter_in(voxels.cells[voxel, image])
+            total += density * attenuation[material, TOTAL]
         weights[image] *= math.exp(-total * step_mm)
 
 
@@ -215,28 +237,11 @@ def _survives(weights: Array, lightest: float, bits: int) -> bool:
 
 
 @helper
-def _compton_mev(mev: float, key: int) -> float:
-    """Draw the scattered photon's energy from the Klein-Nishina law, by Kahn's method."""
-    span = 2 * mev / ELECTRON_MEV
-    draws = 0
-    while True:
-        branch, spread = fraction(random_bits(key, draws)), fraction(random_bits(key, draws + 1))
-        if branch * (span + 9) <= span + 1:
-            ratio = 1 + span * spread
-            chance = 4 * (ratio - 1) / (ratio * ratio)
-        else:
-            ratio = (1 + span) / (1 + span * spread)
-            cosine = 1 - 2 * (ratio - 1) / span
-            chance = (cosine * cosine + 1 / ratio) / 2
-        if fraction(random_bits(key, draws + 2)) <= chance:
-            return mev / ratio
-        draws += 3
-
-
-@helper
 def _compton(tables: Tables, direction: Vector, mev: float, key: int) -> Products:
-    out_mev = _compton_mev(mev, key)
-    out = _scattered(tables, direction, 1 + ELECTRON_MEV / mev - ELECTRON_MEV / out_mev, key)
+    row = math.sqrt(mev) * (ROWS_PER_ROOT_MEV / COMPTON_ROW_STEP) + fraction(random_bits(key, 0))
+    turn = interpolated(tables.compton[int(row)], fraction(random_bits(key, 1)) * COMPTON_QUANTILES)
+    out_mev = mev / (1 + turn * mev / ELECTRON_MEV)
+    out = _scattered(tables, direction, 1 - turn, key)
     x, y, z = along(scaled(direction, mev), out, -out_mev)
     heading = scaled((x, y, z), 1 / math.sqrt(x * x + y * y + z * z + 1e-30))
     return out, out_mev, heading, mev - out_mev

@@ -24,7 +24,7 @@ GY_PER_MEV_PER_MG = 1.602176634e-7
 _ELECTRON_RADIUS_CM = 2.8179403e-13
 _FINE_STRUCTURE = 1 / 137.036
 
-# Atomic number, atomic mass and share by mass. Bone is ICRP cortical bone.
+# Atomic number, atomic mass and share by mass. Bone is ICRP cortical bone, and steel is iron.
 ELEMENTS = {
     "air": [(6, 12.011, 0.000124), (7, 14.007, 0.755267), (8, 15.999, 0.231781),
             (18, 39.948, 0.012827)],
@@ -32,9 +32,11 @@ ELEMENTS = {
     "bone": [(1, 1.00794, 0.047234), (6, 12.011, 0.14433), (7, 14.007, 0.04199),
              (8, 15.999, 0.446096), (12, 24.305, 0.0022), (15, 30.974, 0.10497),
              (16, 32.066, 0.00315), (20, 40.078, 0.20993), (30, 65.39, 0.0001)],
+    "titanium": [(22, 47.867, 1.0)],
+    "steel": [(26, 55.845, 1.0)],
 }  # fmt: skip
-# Material numbers. Those between WATER and BONE are mixtures of the two, in equal steps by mass.
-AIR, WATER, BONE = 0, 1, 17
+# Material numbers. Those in between are mixtures of their two neighbours, in equal steps by mass.
+AIR, WATER, BONE, TITANIUM, STEEL = 0, 1, 17, 25, 33
 
 MIN_MEV, MAX_MEV = 0.01, 25.0
 _MAX_RANGE_MM = 150.0
@@ -42,6 +44,7 @@ ROWS = 1024
 PHOTON_ROWS_PER_LOG = (ROWS - 2) / math.log(MAX_MEV / MIN_MEV)
 ROWS_PER_ROOT_MEV = (ROWS - 2) / math.sqrt(MAX_MEV)
 ROWS_PER_ROOT_MM = (ROWS - 2) / math.sqrt(_MAX_RANGE_MM)
+COMPTON_ROW_STEP, COMPTON_QUANTILES = 16, 127
 TOTAL, COMPTON, PAIR, PHOTO = range(4)
 RANGE_RATE, SCATTERING, COLLISION_SHARE = range(3)
 
@@ -58,6 +61,7 @@ class Tables(NamedTuple):
 
     Attributes:
         photon: By log energy, material and process: attenuation.
+        compton: By root energy, in coarser rows: quantiles of 1 - cosine of the photon's turn.
         range_mm: By root energy: an electron's range in water.
         energy_mev: By root range: the inverse.
         electron: By material and root range: range used per mm, transport mean free paths per
@@ -67,6 +71,7 @@ class Tables(NamedTuple):
     """
 
     photon: Array
+    compton: Array
     range_mm: Array
     energy_mev: Array
     electron: Array
@@ -88,6 +93,7 @@ def tables() -> Tables:
     azimuth = 2 * np.pi * (rows + 0.5) / ROWS
     arrays = (
         np.stack([sum(processes), *processes], axis=-1),
+        _compton_quantiles((np.arange(0, ROWS + 1, COMPTON_ROW_STEP) / ROWS_PER_ROOT_MEV) ** 2),
         np.interp((rows / ROWS_PER_ROOT_MEV) ** 2, mev, range_mm),
         np.interp(row_range_mm, range_mm, mev),
         _electron_rows(mev, range_mm, ((rows + 0.5) / ROWS_PER_ROOT_MM) ** 2),
@@ -116,14 +122,27 @@ def electrons_per_gram() -> Floats:
 def water_kerma_mev_per_mm(mev: Floats) -> Floats:
     """Return the energy that a photon hands to electrons per millimetre of water."""
     cosine, weight = np.polynomial.legendre.leggauss(128)
-    kept = 1 / (1 + mev[:, None] / ELECTRON_MEV * (1 - cosine))
-    klein_nishina = weight * kept**2 * (kept + 1 / kept - 1 + cosine**2)
+    kept, klein_nishina = _klein_nishina(mev, cosine)
+    klein_nishina *= weight
     handed = (klein_nishina * (1 - kept)).sum(axis=1) / klein_nishina.sum(axis=1)
     return np.asarray(
         coefficients("compton", mev)[WATER] * handed * mev
         + coefficients("pair", mev)[WATER] * (mev - 2 * ELECTRON_MEV)
         + coefficients("photo", mev)[WATER] * mev
     )
+
+
+def _klein_nishina(mev: Floats, cosine: Floats) -> tuple[Floats, Floats]:
+    """Return, by energy and angle, the share of energy kept and the relative cross-section."""
+    kept = 1 / (1 + mev[:, None] / ELECTRON_MEV * (1 - cosine))
+    return kept, kept**2 * (kept + 1 / kept - 1 + cosine**2)
+
+
+def _compton_quantiles(mev: Floats) -> Floats:
+    edges = 2 * np.linspace(0, 1, 2001) ** 2
+    chances = _klein_nishina(mev, 1 - (edges[1:] + edges[:-1]) / 2)[1] * np.diff(edges)
+    shares = np.linspace(0, 1, COMPTON_QUANTILES + 1)
+    return np.array([np.interp(shares, np.cumsum([0, *row / row.sum()]), edges) for row in chances])
 
 
 @functools.cache
@@ -133,8 +152,11 @@ def _nist() -> dict[str, Floats]:
     return dict(zip(names, np.array(rows, dtype=float).T, strict=True))
 
 
-def _mixtures(air: ArrayLike, water: ArrayLike, bone: ArrayLike) -> Floats:
-    return np.array([air, *np.linspace(np.asarray(water), np.asarray(bone), BONE - WATER + 1)])
+def _mixtures(*pure: ArrayLike) -> Floats:
+    """Return a row for each material number, given one for each entry of `ELEMENTS`."""
+    numbers = (AIR, WATER, BONE, TITANIUM, STEEL)
+    shares = [np.interp(range(STEEL + 1), numbers, one) for one in np.eye(len(numbers))]
+    return np.tensordot(shares, np.array(pure), axes=(0, 0))
 
 
 def _continuous_loss(mev: Floats) -> Floats:

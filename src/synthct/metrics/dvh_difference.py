@@ -1,6 +1,6 @@
 """How one structure's dose-volume histogram differs between two doses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from synthct.core.results import NOT_IN_JSON
 from synthct.core.structures import Structure
 from synthct.core.volume import Volume
 from synthct.metrics.dvh import Dvh, dvh_at
+from synthct.metrics.dvh_goals import Goal, GoalResult
 from synthct.sampling.rasterise import coverage, sample_mask
 from synthct.sampling.resample import resample
 
@@ -52,6 +53,7 @@ class DvhDifference:
     statistics: Mapping[str, DoseDifference]
     reference_v95_percent: float
     evaluated_v95_percent: float
+    goals: Sequence[GoalResult]
     curves: DvhCurves = field(metadata=NOT_IN_JSON)
 
 
@@ -62,6 +64,7 @@ def dvh_difference(
     *,
     prescription_gy: float,
     include: Volume | None = None,
+    goals: Sequence[Goal] = (),
 ) -> DvhDifference | None:
     """Compare two doses in the structure's frame; None if no point of it can be compared."""
     whole = sample_mask(structure, step_mm=reference.grid.spacing_mm)
@@ -87,6 +90,7 @@ def dvh_difference(
         statistics=statistics,
         reference_v95_percent=float(before.volume_percent(0.95 * prescription_gy)),
         evaluated_v95_percent=float(after.volume_percent(0.95 * prescription_gy)),
+        goals=[goal.on(before, after, prescription_gy=prescription_gy) for goal in goals],
         curves=DvhCurves(dose_gy, before.volume_percent(dose_gy), after.volume_percent(dose_gy)),
     )
 

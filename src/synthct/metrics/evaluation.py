@@ -8,6 +8,7 @@ from synthct.core.provenance import Provenance
 from synthct.core.results import NOT_IN_JSON
 from synthct.core.scan import Scan
 from synthct.core.volume import Volume
+from synthct.metrics.depth import DepthError
 from synthct.metrics.geometry import GeometryScores
 from synthct.metrics.image import ImageScores
 
@@ -30,6 +31,7 @@ class Evaluation(ImageScores):
     """The result of `evaluate` for one case. `ImageScores` describes the metrics.
 
     Attributes:
+        depth_error: The error in water-equivalent depth.
         mask: A description of where the mask came from.
         voxels_not_covered: Voxels of the mask that are not scored, as an image has no data there.
         range_hu: The fixed range of `psnr`, `ssim` and `ms_ssim`.
@@ -38,6 +40,7 @@ class Evaluation(ImageScores):
         images: The images that were scored. None for the cases of a cohort.
     """
 
+    depth_error: DepthError
     mask: str
     voxels_not_covered: int
     range_hu: tuple[float, float]
@@ -50,6 +53,7 @@ class Evaluation(ImageScores):
     def figures(self) -> dict[str, float]:
         """Return every figure that a table shows, by its column's name."""
         found = {name: getattr(self, name) for name in _SCORES}
+        found |= {f"depth_error_{name}": mm for name, mm in vars(self.depth_error).items()}
         for name, tissue in self.tissues.items():
             found |= {f"{name}_mae": tissue.mae, f"{name}_mean_error": tissue.mean_error}
         if geometry := self.geometry:

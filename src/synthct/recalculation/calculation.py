@@ -1,19 +1,22 @@
 """Calculate a placed plan on the images of one patient."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from synthct.core.dose import Dose
 from synthct.core.progress import Progress
 from synthct.core.scan import Scan
 from synthct.core.volume import Array, Volume
 from synthct.dosimetry.calculation import DoseSettings, Noise, calculate_doses
-from synthct.dosimetry.delivery import Delivery
 from synthct.dosimetry.machines import GENERIC_BEAM_MODEL
 from synthct.recalculation.densities import DoseGridImages
 from synthct.recalculation.placement import Treatment
+from synthct.sampling.rays import trace
 
+_RAYS = 5000
 logger = logging.getLogger(__name__)
 
 
@@ -36,12 +39,19 @@ def deliver(
     settings: DoseSettings,
     *,
     region: Array | None = None,
+    on_first_round: Callable[[float, float], None] = lambda least_gy, most_gy: None,
     progress: Progress,
 ) -> tuple[list[Volume], Calculation]:
     """Return the dose in each of the patient's images. `region` is where noise is judged."""
-    delivery = Delivery(treatment.plan, treatment.machine, treatment.placement)
     doses, noise = calculate_doses(
-        patient.densities, delivery, settings, region=region, progress=progress
+        patient.densities,
+        treatment.delivery,
+        settings,
+        region=region,
+        body=patient.body,
+        bolus=patient.bolus,
+        on_first_round=on_first_round,
+        progress=progress,
     )
     logger.info("Calculated %d dose(s) on %s: %s.", len(doses), patient.grid, noise)
     calculation = Calculation(
@@ -53,7 +63,18 @@ def deliver(
         noise=noise,
         settings=settings,
     )
-    return [dose.with_array(dose.array * patient.body) for dose in doses], calculation
+    return doses, calculation
+
+
+def thickness_in_beams_mm(treatment: Treatment, density: Volume) -> float:
+    """Return the water-equivalent thickness before the isocentre, as a mean over the fluence."""
+    drawn = list(treatment.delivery(_RAYS, np.random.default_rng(0)))
+    starts, directions, weights = (
+        np.concatenate([getattr(photons, name) for photons in drawn])
+        for name in ("position_mm", "direction", "weight")
+    )
+    found = trace(density, starts, directions, length_mm=treatment.machine.source_distance_mm)
+    return float(np.average(found.integral_mm, weights=weights))
 
 
 def as_dose(volume: Volume, scan: Scan, treatment: Treatment, *, name: str) -> Dose:

@@ -1,51 +1,44 @@
-"""From CT images to the densities that the dose engine sees."""
+"""From CT images to the matter that beams meet, on one grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from synthct.core.errors import InputError
-from synthct.core.frames import FrameLinks
 from synthct.core.grid import AXIAL_DIRECTIONS, Grid, bounding_box
+from synthct.core.plan import Plan
 from synthct.core.scan import Scan
-from synthct.core.structures import Structure
+from synthct.core.structures import Structure, StructureSet
 from synthct.core.volume import Array, Volume
 from synthct.dosimetry.calculation import DoseSettings
-from synthct.dosimetry.density import (
-    AIR_DENSITY,
-    GAS_BELOW_DENSITY,
-    Bulk,
-    DensityCurve,
-    bulk_density,
-    mass_density,
-)
+from synthct.dosimetry.density import AIR_DENSITY, GAS_BELOW_DENSITY, Bulk, Curve, bulk_density
 from synthct.imaging.body import body_mask
 from synthct.imaging.body.external import check_outline, find_external
+from synthct.recalculation.overrides import find_overrides
+from synthct.recalculation.surroundings import Shared, share_surroundings
 from synthct.sampling.rasterise import coverage, rasterise
 from synthct.sampling.resample import resample
 
-_NOTABLE_SHARE_OUTSIDE = 0.02
 _MOST_DOSE_VOXELS = 150_000_000
+# A scan was cut off where a large cross-section falls to nothing within a short distance.
+_WHOLE_SLICE, _LEAST_CUT_FACE, _LONGEST_CUT_MM = 0.95, 0.25, 30.0
 
 
 @dataclass(frozen=True, eq=False)
 class DensityImage:
-    """One image as density, with air outside the body, cropped to the body.
-
-    Attributes:
-        extent: The grid of the whole image.
-    """
+    """One image as density or stopping power, and the patient's outline in it."""
 
     density: Volume
     body: Volume
-    extent: Grid
     notes: tuple[str, ...] = ()
 
     def in_bulk(self, kind: Bulk) -> "DensityImage":
         """Return the same body with bulk densities."""
-        density = bulk_density(self.density.array, kind)
+        own, inside = self.density.array, self.body.array
+        density = np.where(inside, bulk_density(own * inside, kind), own)
         return replace(self, density=self.density.with_array(density), notes=())
 
 
@@ -54,15 +47,19 @@ class DoseGridImages:
     """One or two images on the dose grid.
 
     Attributes:
-        body: Where any of them has a body or an override.
-        covered: Where all of them have voxels. Elsewhere, the second is a copy of the first.
+        body: Where any of them has a body. Dose is reported only there.
+        covered: Where all of them show the patient. Elsewhere, one is a copy of the other.
         overridden: Where a structure sets the density of all.
+        shared: The matter outside the body that one image shows, and that the other was given.
+        bolus: For each set of ROI numbers that a beam references, its density; 0 elsewhere.
     """
 
     densities: Sequence[Volume]
     body: Array
     covered: Array
     overridden: Array
+    shared: Shared | None
+    bolus: Mapping[frozenset[int], Array]
     notes: Sequence[str]
 
     @property
@@ -74,48 +71,59 @@ class DoseGridImages:
         """The gas mask of each image."""
         return np.array([image.array < GAS_BELOW_DENSITY for image in self.densities])
 
-    @property
+    @cached_property
     def tissue(self) -> Array:
         """The mask of the body where no image has gas."""
         return np.asarray(self.body & ~self.gas.any(axis=0))
 
+    def target_mask(self, targets: Sequence[Structure]) -> Array:
+        """Return the union of structures, if it holds any tissue."""
+        inside = np.asarray(np.any([rasterise(s, self.grid).array for s in targets], axis=0))
+        if not (inside & self.tissue).any():
+            raise InputError(
+                f"The target {targets[0].name} holds no voxel that is tissue in both images. Check "
+                "that the structures and images belong together, or choose another with --target."
+            )
+        return inside
+
 
 def density_image(
-    scan: Scan, curve: DensityCurve, settings: DoseSettings, structures: Sequence[Structure] = ()
+    scan: Scan, curve: Curve, settings: DoseSettings, structures: Sequence[Structure] = ()
 ) -> DensityImage:
-    """Convert a CT, leaving out the couch and whatever else lies outside the body.
+    """Convert a CT, and find its outline.
 
     An External among `structures` completes the outline, if it was drawn on this CT.
     """
     density = scan.volume.with_array(curve.density(scan.volume.array))
     if settings.whole_image:
-        return DensityImage(density, density.with_array(np.ones(scan.grid.shape, bool)), scan.grid)
-    solid = density.array >= GAS_BELOW_DENSITY
-    body = density.with_array(_with_layers(body_mask(scan, modality="CT").array, solid))
-    notes: tuple[str, ...] = ()
-    external = find_external(structures)
-    if external and _drawn_on(external, scan):
-        checked = check_outline(body, rasterise(external, scan.grid), ct=scan.volume)
-        body, notes = checked.body, checked.notes
-    mass = density.array.sum(where=solid, dtype=float)
-    outside = 1 - density.array.sum(where=solid & body.array, dtype=float) / mass
-    note = f"{outside:.0%} of the mass in {scan.name} lies outside the body and counts as air."
-    density.array[~body.array] = AIR_DENSITY
-    box = bounding_box(body.array, margin=(1, 1, 1))
-    if outside > _NOTABLE_SHARE_OUTSIDE:
-        notes += (note,)
-    return DensityImage(density.crop(box), body.crop(box), scan.grid, notes)
+        return DensityImage(density, density.with_array(np.ones(scan.grid.shape, bool)))
+    body, external = body_mask(scan, modality="CT"), find_external(structures)
+    if not (external and _drawn_on(external, scan)):
+        return DensityImage(density, body)
+    checked = check_outline(body, rasterise(external, scan.grid), ct=scan.volume)
+    return DensityImage(density, checked.body, checked.notes)
 
 
 def on_dose_grid(
     images: Sequence[DensityImage],
-    structures: Sequence[Structure],
+    structures: StructureSet,
+    curve: Curve,
     settings: DoseSettings,
     *,
-    links: FrameLinks | None,
+    plan: Plan | None = None,
+    voxel_mm: Sequence[float] | None = None,
 ) -> DoseGridImages:
-    """Average images in one frame onto an axial grid within the first, and apply overrides."""
-    grid = images[0].extent.enclosing(settings.voxel_mm, directions=AXIAL_DIRECTIONS)
+    """Average images onto an axial grid within the first, and apply the density overrides.
+
+    Args:
+        images, structures: All in one frame of reference.
+        plan: Its beams say which bolus is used.
+        voxel_mm: Along z, y and x, in place of the settings' size.
+    """
+    overrides = find_overrides(structures, curve, plan, ignore=settings.ignore_overrides)
+    own_grid = images[0].density.grid
+    grid = own_grid.enclosing(voxel_mm or settings.voxel_mm, directions=AXIAL_DIRECTIONS)
+    grid = overrides.widened(grid)
     if math.prod(grid.shape) > _MOST_DOSE_VOXELS:
         raise InputError(
             f"The dose grid would have {grid}; the limit is {_MOST_DOSE_VOXELS:,} voxels. "
@@ -125,24 +133,58 @@ def on_dose_grid(
         np.array(resample(image.density, grid, fill=AIR_DENSITY, average=True).array)
         for image in images
     ]
-    body = np.any([resample(image.body, grid, fill=False).array for image in images], axis=0)
-    covered = np.all([coverage(image.extent, grid) for image in images], axis=0)
-    for density in densities[1:]:
-        density[~covered] = densities[0][~covered]
-
-    notes = [note for image in images for note in image.notes]
+    bodies = [
+        _with_layers(np.array(resample(image.body, grid, fill=False).array), density)
+        for image, density in zip(images, densities, strict=True)
+    ]
+    covered = _fill_gaps(images, grid, densities, bodies)
+    body = np.asarray(np.any(bodies, axis=0))
+    shared = share_surroundings(densities, bodies, grid, couch=overrides.couch_mask(grid))
     overridden = np.zeros(grid.shape, bool)
-    for name, value, inside in _overrides(structures, grid, links):
-        outcome = "is not applied" if settings.ignore_overrides else "is applied to every image"
-        notes.append(f"The density override of {name}, {value:.3g} g/cm3, {outcome}.")
-        if not settings.ignore_overrides:
-            overridden |= inside
-            for density in densities:
-                density[inside] = value
-    body |= overridden
-    box = bounding_box(body | (densities[0] >= GAS_BELOW_DENSITY), margin=(2, 2, 2))
-    cropped = [Volume(density, grid).crop(box) for density in densities]
-    return DoseGridImages(cropped, body[box], covered[box], overridden[box], notes)
+    for override, inside in overrides.masks(grid):
+        overridden |= inside
+        body |= inside & (not override.is_equipment)
+        for density in densities:
+            density[inside] = override.value
+    if shared:
+        shared.density.array[overridden] = 0
+    bolus = overrides.bolus_images(grid)
+    solid = [body, *(d >= GAS_BELOW_DENSITY for d in (*densities, *bolus.values()))]
+    box = bounding_box(np.asarray(np.any(solid, axis=0)), margin=(2, 2, 2))
+    return DoseGridImages(
+        [Volume(density, grid).crop(box) for density in densities],
+        *(body[box], covered[box], overridden[box], shared),
+        bolus={numbers: image[box] for numbers, image in bolus.items()},
+        notes=[*(note for image in images for note in image.notes), *overrides.notes],
+    )
+
+
+def _fill_gaps(
+    images: Sequence[DensityImage], grid: Grid, densities: Sequence[Array], bodies: Sequence[Array]
+) -> Array:
+    """Where only one of two images shows the patient, copy it. Return where both do."""
+    covered = np.ones(grid.shape, bool)
+    if len(images) == 2:
+        covered = coverage(images[1].density.grid, grid)
+        padded = _padded_slices(*bodies, slice_mm=grid.spacing_mm[0])
+        for first, second in (densities, bodies):
+            np.copyto(second, first, where=~covered)
+            first[padded] = second[padded]
+        covered[padded] = False
+    return covered & coverage(images[0].density.grid, grid)
+
+
+def _padded_slices(body: Array, other: Array, *, slice_mm: float) -> Array:
+    """Find the end slices of a CT that was cut off and padded with air, as a registered one is."""
+    area, others = (np.count_nonzero(mask, axis=(1, 2)) for mask in (body, other))
+    padded = np.zeros(len(area), bool)
+    for way in (slice(None), slice(None, None, -1)):
+        is_whole = (area[way] > 0) & (area[way] >= _WHOLE_SLICE * others[way])
+        first, whole = int(np.argmax(area[way] > 0)), int(np.argmax(is_whole))
+        is_cut = area[way][whole] >= _LEAST_CUT_FACE * area.max()
+        if is_cut and others[way][:first].any() and (whole - first) * slice_mm <= _LONGEST_CUT_MM:
+            padded[way][:whole] = True
+    return padded
 
 
 def _drawn_on(structure: Structure, scan: Scan) -> bool:
@@ -151,26 +193,16 @@ def _drawn_on(structure: Structure, scan: Scan) -> bool:
     return len(frames) < 2 and not scan.acquisition.is_synthetic
 
 
-def _with_layers(body: Array, solid: Array) -> Array:
+def _with_layers(body: Array, density: Array) -> Array:
     """Add matter that lies between parts of the body, such as a phantom's slab of lung."""
-    box = bounding_box(body)
-    outline = body[box].copy()
-    for axis in range(3):
-        after_first = np.logical_or.accumulate(outline, axis)
-        before_last = np.flip(np.logical_or.accumulate(np.flip(outline, axis), axis), axis)
-        body[box] |= after_first & before_last & solid[box]
+    box = bounding_box(body) if body.any() else (slice(0),) * 3
+    candidates = np.nonzero(~body[box] & (density[box] >= GAS_BELOW_DENSITY))
+    outline, between = body[box].copy(), np.zeros(len(candidates[0]), bool)
+    for axis, at in enumerate(candidates if between.size else ()):
+        lines = tuple(index for other, index in enumerate(candidates) if other != axis)
+        places = np.arange(outline.shape[axis], dtype=np.int16).reshape(-1, *[1] * (2 - axis))
+        last = (outline * places).max(axis=axis)
+        first = places.size - 1 - (outline * places[::-1]).max(axis=axis)
+        between |= (first[lines] < at) & (at < last[lines])
+    body[box][candidates] = between
     return body
-
-
-def _overrides(
-    structures: Sequence[Structure], grid: Grid, links: FrameLinks | None
-) -> list[tuple[str, float, Array]]:
-    """Return each override's name, g/cm3 and mask; the smallest, which wins, comes last."""
-    found = []
-    for structure in structures:
-        if override := structure.density_override:
-            value = override.relative_density
-            value = mass_density(value) if override.quantity == "electron" else value
-            inside = rasterise(structure, grid, links=links).array
-            found.append((structure.name, max(value, AIR_DENSITY), inside))
-    return sorted(found, key=lambda entry: -np.count_nonzero(entry[2]))

@@ -2,26 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks, frame_change
 from synthct.core.grid import AXIAL_DIRECTIONS, Floats, transform_points
-from synthct.core.plan import Beam, Plan
+from synthct.core.plan import AnyBeam, Plan
 from synthct.core.scan import Scan
 from synthct.core.structures import Structure, StructureSet
 from synthct.dosimetry.arc import conformal_arc
-from synthct.dosimetry.delivery import COUCH_TO_PATIENT
-from synthct.dosimetry.machines import Machine, MachineSource, load_machine, machine_for
+from synthct.dosimetry.delivery import COUCH_TO_PATIENT, Delivery
+from synthct.dosimetry.machines import Machine, MachineSource, load_machine
 from synthct.sampling.rasterise import rasterise
 
 _AIMING_MM = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Treatment:
-    """A plan in which every beam has an isocentre and a patient position, and its machine.
+class PlacedPlan:
+    """A plan in which every beam has an isocentre and a patient position.
 
     Attributes:
         placement: The rigid 4 x 4 matrix from the plan's coordinates to the CT's.
@@ -29,32 +30,42 @@ class Treatment:
     """
 
     plan: Plan
-    machine_name: str
-    machine: Machine
     placement: Floats
     isocentre_mm: Floats
     notes: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Treatment(PlacedPlan):
+    """A placed photon plan, and its machine."""
+
+    machine_name: str
+    machine: Machine
+
+    @cached_property
+    def delivery(self) -> Delivery:
+        return Delivery(self.plan, self.machine, self.placement)
 
 
 def place_plan(
     plan: Plan,
     ct: Scan,
     *,
-    machine: MachineSource | None,
     links: FrameLinks | None = None,
     isocentre_mm: Sequence[float] | None = None,
-) -> Treatment:
-    """Choose the machine and find where the plan lies in the CT.
+) -> PlacedPlan:
+    """Find where the plan lies in the CT.
 
     With `isocentre_mm`, the plan is shifted so that its first isocentre lands there.
     """
-    name, model = machine_for(plan, machine)
-    beams = [_positioned(beam, plan, ct) for beam in plan.beams]
-    known = [beam.isocentre_mm[0] for beam in beams if beam.isocentre_mm is not None]
-    if len(known) < len(beams):
-        if known or isocentre_mm is None:
-            raise InputError(f"{plan.name} lacks an isocentre. Give one with --isocentre X Y Z.")
-        beams = [replace(b, isocentre_mm=np.zeros((len(b.monitor_units), 3))) for b in beams]
+    known = [beam.isocentre_mm[0] for beam in plan.all_beams if beam.isocentre_mm is not None]
+    if len(known) < len(plan.all_beams) and (known or isocentre_mm is None):
+        raise InputError(f"{plan.name} lacks an isocentre. Give one with --isocentre X Y Z.")
+    filled = replace(
+        plan,
+        beams=tuple(_filled_in(beam, plan, ct) for beam in plan.beams),
+        proton_beams=tuple(_filled_in(beam, plan, ct) for beam in plan.proton_beams),
+    )
     first_mm = known[0] if known else np.zeros(3)
     if isocentre_mm is None:
         placement = _frame_change(plan, ct, links)
@@ -68,17 +79,25 @@ def place_plan(
             f"The isocentre of {plan.name}, {placed_mm.round(1).tolist()} mm, lies outside "
             f"{ct.name} ({ct.grid}). Check that they belong together, or pass --isocentre X Y Z."
         )
-    notes = [*plan.notes, *_assumptions(plan, ct, model, moved=isocentre_mm is not None)]
-    return Treatment(replace(plan, beams=tuple(beams)), name, model, placement, placed_mm, notes)
+    notes = [*plan.notes, *_assumptions(plan, ct, moved=isocentre_mm is not None)]
+    return PlacedPlan(filled, placement, placed_mm, notes)
 
 
-def aim_arc(
-    structure: Structure, ct: Scan, *, machine: MachineSource | None, links: FrameLinks | None
-) -> Treatment:
+def on_machine(placed: PlacedPlan, name: str, machine: Machine) -> Treatment:
+    """Add the machine, and notes on what is assumed where the plan is silent."""
+    beams, notes = placed.plan.beams, list(placed.notes)
+    if modes := {str(machine.mode_for(beam)) for beam in beams if beam.fluence is None}:
+        notes.append(f"The plan states no fluence mode; used: {', '.join(sorted(modes))}.")
+    if any(wedge.factor is None for beam in beams for wedge in beam.wedges):
+        notes.append("The plan states no wedge factor; a typical one is used.")
+    return Treatment(placed.plan, placed.placement, placed.isocentre_mm, notes, name, machine)
+
+
+def aim_arc(structure: Structure, ct: Scan, *, machine: MachineSource | None) -> Treatment:
     """Plan a conformal arc on a structure, by default for the linac without a field."""
     name, model = load_machine(machine or "linac")
     grid = ct.grid.enclosing(_AIMING_MM, directions=AXIAL_DIRECTIONS)
-    mask = rasterise(structure, grid, links=links)
+    mask = rasterise(structure, grid)
     if not mask.array.any():
         raise InputError(
             f"{structure.name} lies outside {ct.name}. Check that they belong together."
@@ -86,9 +105,8 @@ def aim_arc(
     stated = ct.acquisition.patient_position
     position = stated if stated in COUCH_TO_PATIENT else "HFS"
     arc = conformal_arc(mask, model, name=structure.name, patient_position=position)
-    treatment = place_plan(arc, ct, machine=model)
     notes = [f"The plan is a conformal arc on {structure.name}, with the patient {position}."]
-    return replace(treatment, machine_name=name, notes=notes)
+    return on_machine(replace(place_plan(arc, ct), notes=notes), name, model)
 
 
 def with_frame_of(plan: Plan, structures: StructureSet | None) -> Plan:
@@ -110,14 +128,17 @@ def require_frame(frame_uid: str | None, name: str, links: FrameLinks | None) ->
         )
 
 
-def _positioned(beam: Beam, plan: Plan, ct: Scan) -> Beam:
+def _filled_in(beam: AnyBeam, plan: Plan, ct: Scan) -> AnyBeam:
     position = beam.patient_position or ct.acquisition.patient_position
     if position not in COUCH_TO_PATIENT:
         raise InputError(
             f"The patient position of {plan.name} is {position or 'not stated'}. "
             f"Only {', '.join(COUCH_TO_PATIENT)} can be calculated."
         )
-    return replace(beam, patient_position=position)
+    isocentre_mm = beam.isocentre_mm
+    if isocentre_mm is None:
+        isocentre_mm = np.zeros((len(beam.gantry_deg), 3))
+    return replace(beam, patient_position=position, isocentre_mm=isocentre_mm)
 
 
 def _frame_change(plan: Plan, ct: Scan, links: FrameLinks | None) -> Floats:
@@ -138,15 +159,13 @@ def _frame_change(plan: Plan, ct: Scan, links: FrameLinks | None) -> Floats:
         raise InputError(f"{error} {remedy}") from None
 
 
-def _assumptions(plan: Plan, ct: Scan, machine: Machine, *, moved: bool) -> list[str]:
+def _assumptions(plan: Plan, ct: Scan, *, moved: bool) -> list[str]:
     notes = []
     if moved:
         notes.append("The plan is placed at the isocentre given.")
     elif not (plan.frame_uid and ct.grid.frame_uid):
         notes.append("No frame of reference links plan and image; coordinates are taken as given.")
-    if modes := {str(machine.mode_for(beam)) for beam in plan.beams if beam.fluence is None}:
-        notes.append(f"The plan states no fluence mode; used: {', '.join(sorted(modes))}.")
     scanned = ct.acquisition.patient_position
-    if scanned and (others := {b.patient_position or scanned for b in plan.beams} - {scanned}):
+    if scanned and (others := {b.patient_position or scanned for b in plan.all_beams} - {scanned}):
         notes.append(f"The scan is {scanned}, but the plan's {min(others)} is used.")
     return notes

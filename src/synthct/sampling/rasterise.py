@@ -11,10 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from synthct.core.errors import InputError
 from synthct.core.frames import FrameLinks, frame_change
 from synthct.core.grid import AXIAL_DIRECTIONS, Floats, Grid, bounding_box, transform_points
 from synthct.core.limits import MAX_VOXELS_PER_AXIS
-from synthct.core.structures import Contours, Structure
+from synthct.core.structures import Contours, Structure, StructureSet
 from synthct.core.volume import Array, Volume
 from synthct.sampling.resample import resample
 
@@ -92,6 +93,39 @@ def in_frame(
     names = (f"The structure '{structure.name}'", "the image or dose")
     matrix = frame_change(structure.frame_uid, frame_uid, names=names, links=links)
     return moved(structure, matrix, frame_uid=frame_uid)
+
+
+def set_in_frame(
+    given: StructureSet,
+    frame_uid: str | None,
+    *,
+    links: FrameLinks | None = None,
+    needed: str | None = None,
+) -> StructureSet:
+    """Place a set in a frame. Structures of an unrelated frame are skipped, and listed.
+
+    Raises:
+        InputError: If that is so of all of them, or of the one that is `needed`.
+    """
+    placed, elsewhere = [], []
+    for structure in given.structures:
+        try:
+            placed.append(in_frame(structure, frame_uid, links=links))
+        except InputError:
+            elsewhere.append(structure)
+            if len(elsewhere) == len(given.structures) or (
+                needed and given.named(needed) is structure
+            ):
+                raise
+    notes = [
+        f"Skipped the structure '{s.name}': it is in another frame of reference." for s in elsewhere
+    ]
+    return replace(
+        given,
+        structures=(*placed,),
+        notes=(*given.notes, *notes),
+        elsewhere=(*given.elsewhere, *elsewhere),
+    )
 
 
 def moved(structure: Structure, matrix: Floats, *, frame_uid: str | None) -> Structure:

@@ -47,12 +47,12 @@ def is_sct(scan: Scan) -> bool:
     return scan.acquisition.is_synthetic and not is_registered
 
 
-def optional_registration(source: RegistrationSource | None) -> FrameLinks | None:
+def optional_registration(source: RegistrationSource | None, *scans: Scan) -> FrameLinks | None:
     if source is None:
         return None
     from synthct.io.rt.registration import read_registration
 
-    return read_registration(source)
+    return read_registration(source).among(*scans)
 
 
 def optional_structures(source: StructureSource | None) -> StructureSet | None:

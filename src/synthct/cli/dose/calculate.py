@@ -21,7 +21,9 @@ Machine = Annotated[
     str | None,
     Parameter(help="linac, mr-linac-0.35t, mr-linac-1.5t or a TOML file. By default the plan's."),
 ]
-Curve = Annotated[Path | None, Parameter(help="A TOML file with the site's HU-to-density curve.")]
+Curve = Annotated[
+    Path | None, Parameter(help="A TOML file with the site's curve from HU to density.")
+]
 Isocentre = Annotated[
     tuple[float, float, float] | None,
     Parameter(help="X Y Z in the CT, in mm: move the plan there.", allow_leading_hyphen=True),
@@ -39,7 +41,7 @@ class Engine:
         smoothing_mm: The sigma of the filter that denoises the dose; 0 for none. Default 2.
         seed: The same seed gives the same dose on any number of threads. Default 0.
         max_histories: Stop after this many photons, even if the target is not reached.
-        whole_image: Keep what lies outside the body's outline, as for a slab phantom.
+        whole_image: Treat the whole image as the body, as for a slab phantom.
         ignore_overrides: Report the structure set's density overrides without applying them.
     """
 
@@ -72,7 +74,7 @@ def calculate(
         ct: A CT or synthetic CT.
         plan: An RTPLAN.
         output: The RTDOSE to write, or a NIfTI, MHA or NRRD file.
-        structures: An RTSTRUCT, for its density overrides.
+        structures: An RTSTRUCT, for its density overrides, couch and bolus.
         registration: A rigid REG, where the plan and the CT are in different frames.
     """
     given = dict(locals())

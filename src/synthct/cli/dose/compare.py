@@ -20,6 +20,7 @@ from synthct.cli.output import (
 from synthct.core.errors import InputError
 
 if TYPE_CHECKING:
+    from synthct.core.verdict import Judged
     from synthct.qa.dose.comparison import DoseComparison
     from synthct.workflows.dose.results import DoseCohortComparison
 
@@ -87,11 +88,11 @@ def show_comparison(
 ) -> None:
     """Print one case's differences, pass rates and verdict."""
     from synthct.report.blocks import number
-    from synthct.workflows.dose.tables import structure_table
+    from synthct.workflows.dose.tables import goal_table, structure_table
 
-    if result.structures:
-        table = structure_table(result, labels)
-        show_table(table.columns, table.rows)
+    for table in (structure_table(result, labels), goal_table(result, labels)):
+        if table.rows:
+            show_table(table.columns, table.rows)
     details = result.gamma_details
     show_table(
         ("Gamma", "Pass rate"), ((name, f"{rate:.2f}%") for name, rate in result.gamma.items())
@@ -106,7 +107,7 @@ def show_comparison(
         f"DVH metric: {number(result.dvh_metric, '.5f') or '-'}.",
         *result.notes,
     )
-    _show_verdict(result)
+    show_checks(result, f"Limits: {result.tolerances.origin}.")
 
 
 def show_cohort(result: DoseCohortComparison) -> None:
@@ -138,13 +139,10 @@ def show_cohort(result: DoseCohortComparison) -> None:
         f"{result.within_tolerance_percent:.1f}% of patients. "
         f"Worst case: {result.worst_case or '-'}.",
     )
-    _show_verdict(result)
+    show_checks(result, f"Limits: {result.tolerances.origin}.")
 
 
-def _show_verdict(result: DoseComparison | DoseCohortComparison) -> None:
-    show_lines(
-        "",
-        *(f"{check.name} [{check.status}]: {check.message}" for check in result.checks),
-        f"Limits: {result.tolerances.origin}.",
-        f"Verdict: {result.verdict}",
-    )
+def show_checks(result: Judged, *lines: str) -> None:
+    """Print each check, any further lines, and the verdict."""
+    checks = (f"{check.name} [{check.status}]: {check.message}" for check in result.checks)
+    show_lines("", *checks, *lines, f"Verdict: {result.verdict}")

@@ -44,6 +44,10 @@ def read_identity(header: Dataset, frames: tuple[Frame, ...] = ()) -> Identity:
         study_uid=text(shown, "StudyInstanceUID") or new_uid(),
         series_uid=text(shown, "SeriesInstanceUID"),
         attributes=SourceHeader(header, frames),
+        image_uids=frozenset(frame.file.sop_uid for frame in frames),
+        source_image_uids=frozenset(
+            text(cited, "ReferencedSOPInstanceUID") for cited in items(shown, "SourceImageSequence")
+        ),
     )
 
 

@@ -35,6 +35,7 @@ RT_CLASSES: dict[str, str] = {
     uid.RTPlanStorage: "plan",
     uid.RTIonPlanStorage: "plan",
     "1.2.246.352.70.1.70": "plan",  # Varian's private class, for Halcyon and Ethos.
+    "2.16.840.1.114493.1.2.1.4.1.1.481.5": "plan",  # ViewRay's, for MRIdian A3i.
     uid.RTDoseStorage: "dose",
     uid.SpatialRegistrationStorage: "registration",
     uid.DeformableSpatialRegistrationStorage: "deformable registration",

@@ -1,4 +1,4 @@
-"""Read one beam of an RTPLAN (PS3.3 C.8.8.14)."""
+"""Read one photon beam of an RTPLAN (PS3.3 C.8.8.14)."""
 
 import re
 from collections.abc import Sequence
@@ -7,86 +7,113 @@ from typing import Literal
 import numpy as np
 from pydicom.dataset import Dataset
 
-from synthct.core.errors import InputError
 from synthct.core.grid import Floats
-from synthct.core.plan import Beam, Collimator
-from synthct.io.dicom.files import items, number, numbers, text, value
+from synthct.core.plan import Beam, Block, Collimator, Wedge
+from synthct.io.dicom.files import items, number, numbers, text
+from synthct.io.rt.control_points import (
+    DAMAGED,
+    UNSUPPORTED,
+    BeamError,
+    angles,
+    bolus_numbers,
+    carried,
+    counted,
+    isocentres,
+    require_supported,
+    values,
+)
 
 _JAWS, _LEAVES = re.compile(r"(?:ASYM)?([XY])"), re.compile(r"MLC([XY])[12]?")
-_ACCESSORIES = {
-    "a wedge": ("WedgeSequence", "NumberOfWedges"),
-    "a block": ("BlockSequence", "NumberOfBlocks"),
-    "a bolus": ("ReferencedBolusSequence", "NumberOfBoli"),
+_NOT_MODELLED = {
     "a compensator": ("CompensatorSequence", "NumberOfCompensators"),
     "an applicator or cone": ("ApplicatorSequence",),
     "an enhanced beam limiting device": ("EnhancedRTBeamLimitingDeviceSequence",),
 }
-_MUST_BE_ZERO = (
-    "TableTopEccentricAngle",
-    "TableTopPitchAngle",
-    "TableTopRollAngle",
-    "GantryPitchAngle",
-)
-_MUST_NOT_CHANGE = (
-    "NominalBeamEnergy",
-    "TableTopVerticalPosition",
-    "TableTopLongitudinalPosition",
-    "TableTopLateralPosition",
-)
-_SAME_DEG = 0.01
-_UNSUPPORTED = "which synthct cannot calculate. Use a plan without it."
-_DAMAGED = "Export the plan again."
-
-
-class BeamError(InputError):
-    """Its message continues a sentence that begins with the plan's and the beam's names."""
+_MOTORISED_DEG, _STEEPEST_WEDGE_DEG = 60.0, 70.0
+_BLOCK_TRANSMISSION = 0.03  # Five half-value layers, the usual thickness.
 
 
 def read_beam(
-    item: Dataset, *, name: str, monitor_units: float | None, position: str | None
+    item: Dataset, *, name: str, monitor_units: float, position: str | None, maker: str
 ) -> Beam:
-    """Return a beam with what its control points leave out carried forward."""
+    """Return a beam with what its control points leave out carried forward.
+
+    Args:
+        maker: That of the plan, for a beam that names none.
+    """
     points = items(item, "ControlPointSequence")
-    _require_supported(item, points)
-    if monitor_units is None or monitor_units < 0:
-        raise BeamError("has no monitor units (BeamMeterset). Export the calculated plan.")
-    if len(points) < 2 or number(item, "NumberOfControlPoints") not in (None, len(points)):
-        raise BeamError(f"has {len(points)} control points, not all that it needs. {_DAMAGED}")
-    labels = ("Manufacturer", "ManufacturerModelName", "TreatmentMachineName")
-    isocentres = [numbers(point, "IsocenterPosition") for point in points]
-    return Beam(
-        name=name,
-        energy_mv=float(_values(points, "NominalBeamEnergy")[0]),
-        fluence=_fluence(item),
-        source_distance_mm=float(_values([item], "SourceAxisDistance")[0]),
-        machine_name=" ".join(filter(None, (text(item, label) for label in labels))),
-        patient_position=position,
-        monitor_units=monitor_units * _shares_delivered(item, points),
-        # Angles rise clockwise seen from the isocentre, and anticlockwise seen from above.
-        gantry_deg=_angles(item, points, "Gantry", rising="CW"),
-        collimator_deg=_angles(item, points, "BeamLimitingDevice", rising="CC"),
-        couch_deg=_angles(item, points, "PatientSupport", rising="CC"),
-        isocentre_mm=_carried(isocentres, "IsocenterPosition", 3) if isocentres[0] else None,
-        collimators=_collimators(item, points),
-    )
-
-
-def _require_supported(item: Dataset, points: Sequence[Dataset]) -> None:
     if (radiation := text(item, "RadiationType")) != "PHOTON":
         kind = radiation or "unstated"
         raise BeamError(f"is of {kind} radiation. Only photon beams can be calculated.")
     if (unit := text(item, "PrimaryDosimeterUnit")) not in ("", "MU"):
-        raise BeamError(f"has the dosimeter unit {unit}, {_UNSUPPORTED}")
-    for accessory, keywords in _ACCESSORIES.items():
-        if any(items(item, keyword) or number(item, keyword) for keyword in keywords):
-            raise BeamError(f"has {accessory}, {_UNSUPPORTED}")
-    for keyword in _MUST_BE_ZERO:
-        for angle in filter(None, (value(point, keyword) for point in points)):  # Some are binary.
-            if abs(_wrapped(angle)) > _SAME_DEG:
-                raise BeamError(f"has a {keyword} of {angle:g} degrees, {_UNSUPPORTED}")
-    for keyword in _MUST_NOT_CHANGE:
-        if len({number(point, keyword) for point in points} - {None}) > 1:
-            raise BeamError(f"has a changing {keyword}, {_UNSUPPORTED}")
+        raise BeamError(f"has the dosimeter unit {unit}, {UNSUPPORTED}")
+    require_supported(item, points, _NOT_MODELLED)
+    energy_mv = values(points, "NominalBeamEnergy")
+    if np.ptp(energy_mv):
+        raise BeamError(f"has a changing NominalBeamEnergy, {UNSUPPORTED}")
+    labels = [text(item, label) for label in ("ManufacturerModelName", "TreatmentMachineName")]
+    collimators = _collimators(item, points)
+    return Beam(
+        name=name,
+        energy_mv=float(energy_mv[0]),
+        fluence=_fluence(item),
+        source_distance_mm=float(values([item], "SourceAxisDistance")[0]),
+        machine_name=" ".join(filter(None, [text(item, "Manufacturer") or maker, *labels])),
+        patient_position=position,
+        monitor_units=monitor_units * _shares_delivered(item, points),
+        # Angles rise clockwise seen from the isocentre, and anticlockwise seen from above.
+        gantry_deg=angles(item, points, "Gantry", rising="CW"),
+        collimator_deg=angles(item, points, "BeamLimitingDevice", rising="CC"),
+        couch_deg=angles(item, points, "PatientSupport", rising="CC"),
+        isocentre_mm=isocentres(points),
+        collimators=collimators,
+        wedges=tuple(
+            _wedge(wedge, points, collimators)
+            for wedge in counted(item, "WedgeSequence", "NumberOfWedges")
+        ),
+        blocks=tuple(map(_block, counted(item, "BlockSequence", "NumberOfBlocks"))),
+        bolus=bolus_numbers(item),
+    )
+
+
+def _wedge(wedge: Dataset, points: Sequence[Dataset], collimators: Sequence[Collimator]) -> Wedge:
+    kind, factor = text(wedge, "WedgeType"), number(wedge, "WedgeFactor")
+    angle_deg = number(wedge, "WedgeAngle") or _MOTORISED_DEG * (kind == "MOTORIZED")
+    orientation_deg = number(wedge, "WedgeOrientation")
+    if kind not in ("STANDARD", "MOTORIZED", "DYNAMIC"):
+        raise BeamError(f"has a wedge of the type '{kind}', {UNSUPPORTED}")
+    if orientation_deg is None or not 0 < angle_deg <= _STEEPEST_WEDGE_DEG:
+        raise BeamError(f"has a wedge without a usable angle and orientation. {DAMAGED}")
+    if factor and not 0.05 < factor < 1.2:
+        raise BeamError(f"has the implausible WedgeFactor {factor:g}. {DAMAGED}")
+    jaws_move = any(
+        c.boundaries_mm is None and np.ptp(c.positions_mm, 0).any() for c in collimators
+    )
+    if kind == "DYNAMIC" and jaws_move:
+        raise BeamError(f"has a dynamic wedge together with moving jaws, {UNSUPPORTED}")
+    stated = [
+        tuple(
+            float(text(entry, "WedgePosition") == "IN")
+            for entry in items(point, "WedgePositionSequence")
+            if number(entry, "ReferencedWedgeNumber") == number(wedge, "WedgeNumber")
+        )
+        for point in points
+    ]
+    if kind != "MOTORIZED":  # Only that one moves, so the others need not state a position.
+        stated[0] = stated[0] or (1.0,)
+    is_in = carried(stated, "WedgePosition", 1)[:, 0] > 0
+    return Wedge(angle_deg, orientation_deg, is_in, kind == "DYNAMIC", factor or None)
+
+
+def _block(block: Dataset) -> Block:
+    kind, corners = text(block, "BlockType"), numbers(block, "BlockData")
+    stated = number(block, "BlockTransmission")
+    transmission = _BLOCK_TRANSMISSION if stated is None else stated
+    if kind not in ("SHIELDING", "APERTURE") or len(corners) < 6 or len(corners) % 2:
+        raise BeamError(f"has a block without a type and an outline (BlockData). {DAMAGED}")
+    if not 0 <= transmission <= 1:
+        raise BeamError(f"has a block with the transmission {transmission:g}. {DAMAGED}")
+    return Block(np.reshape(corners, (-1, 2)), transmission, kind == "APERTURE")
 
 
 def _fluence(item: Dataset) -> str | None:
@@ -99,31 +126,11 @@ def _fluence(item: Dataset) -> str | None:
 
 
 def _shares_delivered(item: Dataset, points: Sequence[Dataset]) -> Floats:
-    weights = _values(points, "CumulativeMetersetWeight")
+    weights = values(points, "CumulativeMetersetWeight")
     final = number(item, "FinalCumulativeMetersetWeight") or weights[-1]
     if final <= 0 or (np.diff(weights) < 0).any() or abs(np.ptp(weights) / final - 1) > 1e-3:
-        raise BeamError(f"has meterset weights that do not rise from 0 to {final:g}. {_DAMAGED}")
+        raise BeamError(f"has meterset weights that do not rise from 0 to {final:g}. {DAMAGED}")
     return np.asarray(weights / final)
-
-
-def _angles(item: Dataset, points: Sequence[Dataset], part: str, *, rising: str) -> Floats:
-    """Return angles that follow the stated direction of rotation across 0 and 360."""
-    stated = _values(points, f"{part}Angle")
-    may_circle = len(points) == 2 and text(item, "BeamType") == "DYNAMIC"
-    steps, direction = [], ""
-    for point, change in zip(points, np.diff(stated), strict=False):
-        direction = text(point, f"{part}RotationDirection") or direction
-        sign = 1 if direction == rising else -1
-        if direction not in ("CW", "CC"):
-            steps.append(_wrapped(change))
-        elif abs(_wrapped(change)) < _SAME_DEG:
-            steps.append(360.0 * sign * may_circle)
-        else:
-            steps.append(sign * (sign * change % 360))
-    angles = np.cumsum([stated[0], *steps])
-    if np.ptp(angles) > 360 + _SAME_DEG and max(map(abs, steps)) > 180:
-        raise BeamError(f"has a {part}Angle that runs against its rotation direction. {_DAMAGED}")
-    return angles
 
 
 def _collimators(item: Dataset, points: Sequence[Dataset]) -> tuple[Collimator, ...]:
@@ -131,27 +138,27 @@ def _collimators(item: Dataset, points: Sequence[Dataset]) -> tuple[Collimator, 
     kinds = [text(device, "RTBeamLimitingDeviceType") for device in devices]
     axes = [_axis(kind) for kind in kinds]
     if not devices:
-        raise BeamError(f"has no jaws or leaves. {_DAMAGED}")
-    pairs = [int(_values([device], "NumberOfLeafJawPairs")[0]) for device in devices]
+        raise BeamError(f"has no jaws or leaves. {DAMAGED}")
+    pairs = [int(values([device], "NumberOfLeafJawPairs")[0]) for device in devices]
     stated = [_positions_at(point, list(zip(kinds, pairs, strict=True))) for point in points]
     collimators = []
     for index, (device, kind, count) in enumerate(zip(devices, kinds, pairs, strict=True)):
         rows = [point.get(index, ()) for point in stated]
-        positions = _carried(rows, f"{kind} positions", 2 * count).reshape(-1, 2, count)
+        positions = carried(rows, f"{kind} positions", 2 * count).reshape(-1, 2, count)
         boundaries = np.array(numbers(device, "LeafPositionBoundaries"))
         if _JAWS.fullmatch(kind) and count == 1:
             collimators.append(Collimator(axes[index], positions))
         elif len(boundaries) == count + 1 and (np.diff(boundaries) > 0).all():
             collimators.append(Collimator(axes[index], positions, boundaries))
         else:
-            raise BeamError(f"lacks {count + 1} rising leaf boundaries for {kind}. {_DAMAGED}")
+            raise BeamError(f"lacks {count + 1} rising leaf boundaries for {kind}. {DAMAGED}")
     return tuple(collimators)
 
 
 def _axis(kind: str) -> Literal["X", "Y"]:
     if known := _JAWS.fullmatch(kind) or _LEAVES.fullmatch(kind):
         return "X" if known[1] == "X" else "Y"
-    raise BeamError(f"has the unknown beam limiting device '{kind}', {_UNSUPPORTED}")
+    raise BeamError(f"has the unknown beam limiting device '{kind}', {UNSUPPORTED}")
 
 
 def _positions_at(
@@ -170,27 +177,9 @@ def _positions_at(
         if not free:
             raise BeamError(
                 f"has {len(positions)} positions for '{kind}', which fit no device that it "
-                f"declares. {_DAMAGED}"
+                f"declares. {DAMAGED}"
             )
         found[free[0]] = positions
     if any(n not in found and devices[n] == devices[m] for m in found for n in range(len(devices))):
-        raise BeamError(f"moves one of two layers of leaves without saying which. {_DAMAGED}")
+        raise BeamError(f"moves one of two layers of leaves without saying which. {DAMAGED}")
     return found
-
-
-def _values(points: Sequence[Dataset], keyword: str) -> Floats:
-    if any(text(point, keyword) and not numbers(point, keyword) for point in points):
-        raise BeamError(f"has a {keyword} that is not a number. {_DAMAGED}")
-    return _carried([numbers(point, keyword) for point in points], keyword, 1)[:, 0]
-
-
-def _carried(rows: Sequence[tuple[float, ...]], what: str, size: int) -> Floats:
-    """Fill each empty row with the one before."""
-    if not rows[0] or any(len(row) not in (0, size) for row in rows):
-        raise BeamError(f"has no usable {what}. {_DAMAGED}")
-    last = rows[0]
-    return np.array([last := row or last for row in rows])
-
-
-def _wrapped(degrees: float) -> float:
-    return (degrees + 180) % 360 - 180

@@ -1,5 +1,6 @@
 """RTDOSE (DICOM PS3.3, C.8.8.3)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,13 +14,21 @@ from synthct.core.errors import CheckError, InputError
 from synthct.core.grid import Floats, Grid
 from synthct.core.limits import require_size_within_limits
 from synthct.core.volume import Array, Volume
-from synthct.io.dicom.files import items, refusing_damage, required_numbers, text
+from synthct.io.dicom.files import (
+    items,
+    number,
+    open_dicom,
+    refusing_damage,
+    required_numbers,
+    text,
+)
 from synthct.io.dicom.frames import Frame, first_frame
 from synthct.io.dicom.geometry import TOLERANCE_MM, directions, require_possible_plane
 from synthct.io.dicom.header import decimal, item, new_object, save
 from synthct.io.dicom.identity import new_uid, read_identity
 from synthct.io.dicom.pixels import read_values
-from synthct.io.rt.objects import open_rt_object
+from synthct.io.folders import some_names
+from synthct.io.rt.objects import open_rt_object, rt_files_in
 from synthct.sampling.resample import resample
 
 _AXIAL_COSINES = (1, 0, 0, 0, 1, 0)
@@ -28,7 +37,50 @@ _SUMMATION_NOTES = {"FRACTION": "one fraction group", "BEAM": "single beams"}
 
 
 def read_rtdose(path: Path) -> Dose:
-    """Read the dose grid with its geometry, or refuse it."""
+    """Read a file. From a folder with one plan's doses, take the plan's, or else sum its beams."""
+    files = rt_files_in(path, "dose") if path.is_dir() else [path]
+    if len(files) < 2:
+        return _read_file(path)
+    headers = [open_dicom(file, pixels=False) for file in files]
+    plans = [items(header, "ReferencedRTPlanSequence") or [Dataset()] for header in headers]
+    whole = [
+        f for f, h in zip(files, headers, strict=True) if text(h, "DoseSummationType") != "BEAM"
+    ]
+    beams = [
+        (number(group, "ReferencedFractionGroupNumber"), number(beam, "ReferencedBeamNumber"))
+        for plan, *_ in plans
+        for group in items(plan, "ReferencedFractionGroupSequence")
+        for beam in items(group, "ReferencedBeamSequence")
+    ]
+    of_one_plan = len({text(plan, "ReferencedSOPInstanceUID") for plan, *_ in plans}) == 1
+    instances = {text(header, "SOPInstanceUID") for header in headers}
+    if of_one_plan and len(whole) == 1:
+        dose = _read_file(whole[0])
+        return replace(dose, notes=(*dose.notes, f"The beam doses beside {whole[0]} are not used."))
+    if whole or not of_one_plan or len(set(beams)) < len(beams) or len(instances) < len(files):
+        raise InputError(
+            f"{path} holds {len(files)} RTDOSE files ({some_names(files)}) that are not one plan's "
+            "dose and its beams'. Pass one file."
+        )
+    return _summed(files, path)
+
+
+def _summed(files: Sequence[Path], folder: Path) -> Dose:
+    first = _read_file(files[0])
+    total, grid = first.volume.array.copy(), first.volume.grid
+    for dose in map(_read_file, files[1:]):
+        own = dose.volume.grid
+        if not own.matches(grid) or (own.frame_uid, dose.units) != (grid.frame_uid, first.units):
+            raise InputError(
+                f"{dose.name} and {first.name} differ in grid or units, so they cannot be added. "
+                "Export the plan's dose."
+            )
+        total += dose.volume.array
+    note = f"{folder} holds the doses of {len(files)} beams, which are added up."
+    return replace(first, volume=Volume(total, grid), name=str(folder), notes=(note,))
+
+
+def _read_file(path: Path) -> Dose:
     dataset = open_rt_object(path, "dose")
     path = Path(str(dataset.filename))
     units, kind = text(dataset, "DoseUnits"), text(dataset, "DoseType")

@@ -18,18 +18,28 @@ from synthct.io.file_lists import input_files
 _DICOM_NAMES = {"structures": "RTSTRUCT", "plan": "RTPLAN", "dose": "RTDOSE", "registration": "REG"}
 
 
+def rt_files_in(folder: Path, kind: str) -> list[Path]:
+    listed = survey(input_files(folder)).rt_files
+    return [file for file, content in listed.items() if content.endswith(kind)]
+
+
 def open_rt_object(path: Path, kind: str) -> Dataset:
     """Open a file of a kind in `RT_CLASSES`, or the only such file in a folder."""
     wanted = _DICOM_NAMES[kind]
     if path.is_dir():
-        listed = survey(input_files(path)).rt_files
-        found = [file for file, content in listed.items() if content.endswith(kind)]
+        found = rt_files_in(path, kind)
         if len(found) != 1:
             names = "".join(f" {file.name}" for file in found[:5])
             raise InputError(f"{path} holds {len(found)} {wanted} files{names}. Pass one file.")
         path = found[0]
     dataset = open_dicom(path)
     sop_class = uid.UID(text(dataset, "SOPClassUID"))
+    if kind == "registration" and sop_class == uid.RawDataStorage:
+        raise InputError(
+            f"{path} is Raw Data, as the RPS export of Elekta XVI is, whose matrices are private. "
+            "Export a DICOM Spatial Registration (REG) instead, such as MOSAIQ or Monaco write, "
+            "or export the CBCT from XVI in the planning CT's frame of reference."
+        )
     if RT_CLASSES.get(sop_class) != kind:
         remedy = "Export a rigid one" if kind == "registration" else f"Pass an {wanted} file"
         raise InputError(f"{path} is a file of the kind '{sop_class.name}'. {remedy}.")

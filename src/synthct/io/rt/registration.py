@@ -28,13 +28,13 @@ def read_registration(source: RegistrationSource) -> FrameLinks:
     path = Path(source)
     dataset = open_rt_object(path, "registration")
     matrices: dict[str, Floats] = {}
+    of_images: dict[str, Floats] = {}
     for entry in items(dataset, "RegistrationSequence"):
         frame_uid, matrix = text(entry, "FrameOfReferenceUID"), _chained(entry, path)
-        if not frame_uid:
-            raise InputError(
-                f"{path} registers images without naming their frame of reference. "
-                "Export it again with the frames."
-            )
+        if not frame_uid:  # Table C.20.2-1 lets the images stand for their frame.
+            for image in items(entry, "ReferencedImageSequence"):
+                of_images[text(image, "ReferencedSOPInstanceUID")] = matrix
+            continue
         if not np.allclose(matrices.setdefault(frame_uid, matrix), matrix, atol=_ROUNDING):
             raise InputError(
                 f"{path} gives the frame of reference {frame_uid} two different matrices, so it "
@@ -42,9 +42,9 @@ def read_registration(source: RegistrationSource) -> FrameLinks:
             )
     if own_uid := text(dataset, "FrameOfReferenceUID"):
         matrices.setdefault(own_uid, np.eye(4))
-    if len(matrices) < 2:
+    if len(matrices) < 2 and not of_images:
         raise InputError(f"{path} does not link two frames of reference. Export it again.")
-    return FrameLinks(matrices)
+    return FrameLinks(matrices, of_images)
 
 
 def _chained(entry: Dataset, path: Path) -> Floats:

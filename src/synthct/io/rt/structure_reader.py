@@ -17,9 +17,10 @@ from synthct.io.dicom.identity import read_identity
 from synthct.io.rt.objects import open_rt_object
 from synthct.sampling.rasterise import THICKEST_SLICE_MM, fill_loops, group_by_plane, plane_axes
 
-DENSITY_QUANTITIES: dict[str, Literal["mass", "electron"]] = {
+DENSITY_QUANTITIES: dict[str, Literal["mass", "electron", "stopping"]] = {
     "REL_MASS_DENSITY": "mass",
     "REL_ELEC_DENSITY": "electron",
+    "REL_STOP_RATIO": "stopping",
 }
 _SEQUENCES = ("StructureSetROISequence", "ROIContourSequence", "RTROIObservationsSequence")
 _MOST_OFF_PLANE_MM = 0.5
@@ -30,7 +31,7 @@ _OVERLAP_PIXELS = 32
 def read_rtstruct(path: Path) -> StructureSet:
     """Read every structure that encloses a volume, and note the others."""
     dataset = open_rt_object(path, "structures")
-    if not all(items(dataset, keyword) for keyword in _SEQUENCES[:2]):
+    if not all(items(dataset, keyword) for keyword in _SEQUENCES):
         raise InputError(f"{path} has no structures, or is cut short. Export it again.")
     rois = _by_number(items(dataset, "StructureSetROISequence"), "ROINumber")
     drawings, observations = (
@@ -59,6 +60,7 @@ def read_rtstruct(path: Path) -> StructureSet:
                 kind=text(observation, "RTROIInterpretedType"),
                 density_override=_density_override(observation),
                 colour=_colour(drawing[0]),
+                number=int(key),
             )
     for keyword in _SEQUENCES:
         dataset.pop(keyword, None)

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from synthct.core.dose import Dose
+from synthct.core.structures import StructureSet, name_key
 from synthct.core.verdict import Check, Status
 from synthct.metrics.dvh_difference import ORGAN_STATISTICS, DvhDifference
 from synthct.metrics.gamma import GammaCriterion, GammaDetails
+from synthct.qa.dose.structure_names import is_target
 from synthct.qa.dose.tolerances import DoseTolerances
 
 _UNCOVERED_SHARE = 0.01
@@ -33,8 +35,8 @@ def judge_targets(
 ) -> tuple[float, Check]:
     """Return the largest difference in any target, in percent, and its check."""
     if not targets:
-        remedy = "No target; pass --structures and --target."
-        return math.nan, Check("target dose", "not checked", remedy)
+        remedy = "No target was found, so its dose is not judged. Pass --structures and --target."
+        return math.nan, Check("target dose", "review", remedy)
     percent, words = _largest_difference(targets, limits.target_statistics)
     review, fail = limits.target_review_percent, limits.target_fail_percent
     size = round(abs(percent), 4)
@@ -54,6 +56,45 @@ def organ_checks(organs: Mapping[str, DvhDifference], limits: DoseTolerances) ->
     percent, words = _largest_difference(organs, ORGAN_STATISTICS)
     status: Status = "review" if abs(percent) > limit else "pass"
     return [Check("organ dose", status, f"{words} (review above {limit:g}%).")]
+
+
+def goal_checks(structures: Mapping[str, DvhDifference], limits: DoseTolerances) -> list[Check]:
+    """Ask for review of each goal that is met on the reference only."""
+    results = [(name, goal) for name, found in structures.items() for goal in found.goals]
+    checks = [
+        Check(
+            "clinical goals",
+            "review",
+            f"{name} {goal.goal} is met on the reference only: {goal.reference:.2f} {goal.unit}, "
+            f"against {goal.evaluated:.2f} {goal.unit}.",
+        )
+        for name, goal in results
+        if goal.met_on_reference and not goal.met_on_evaluated
+    ]
+    judged = [goal for _, goal in results if goal.met_on_reference is not None]
+    if judged and not checks:
+        met = sum(bool(goal.met_on_reference) for goal in judged)
+        message = f"{met} of {len(judged)} goals are met on the reference, and those on both doses."
+        checks.append(Check("clinical goals", "pass", message))
+    present = set(map(name_key, structures))
+    if absent := [name for name in limits.goals if name_key(name) not in present]:
+        message = f"There are goals for {', '.join(absent)}, but no such structure in the dose."
+        checks.append(Check("clinical goals", "not checked", message))
+    return checks
+
+
+def left_out_checks(structures: StructureSet) -> list[Check]:
+    """Ask for review where a skipped structure would have changed the result."""
+    return [
+        Check(
+            "structures",
+            "review",
+            f"{structure.name} is a target or has a density, but lies in another frame of "
+            "reference and is left out. Pass the REG that links it as --registration.",
+        )
+        for structure in structures.elsewhere
+        if is_target(structure) or structure.density_override
+    ]
 
 
 def gamma_check(criterion: GammaCriterion, percent: float, limits: DoseTolerances) -> Check:

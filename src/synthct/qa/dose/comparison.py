@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -126,10 +127,8 @@ def compare_doses(
     )
     decisive = settings.criterion
     rates = {str(c): analysis.pass_percent(c) for c in dict.fromkeys([*_USUAL_CRITERIA, decisive])}
-    attempts = {
-        s.name: dvh_difference(before, after, s, prescription_gy=scale_gy, include=include)
-        for s in placed.structures
-    }
+    measure = partial(dvh_difference, before, after, prescription_gy=scale_gy, include=include)
+    attempts = {s.name: measure(s, goals=tolerances.goals_of(s.name)) for s in placed.structures}
     found = {name: difference for name, difference in attempts.items() if difference}
     in_targets = {s.name: found[s.name] for s in targets if s.name in found}
     organs = [s for s in placed.structures if is_organ(s) and s not in targets and s.name in found]
@@ -139,6 +138,8 @@ def compare_doses(
         dose_checks.gamma_check(decisive, rates[str(decisive)], tolerances),
         *dose_checks.organ_checks({s.name: found[s.name] for s in organs}, tolerances),
         *dose_checks.coverage_checks(analysis.details, {s.name: attempts[s.name] for s in targets}),
+        *dose_checks.goal_checks(found, tolerances),
+        *dose_checks.left_out_checks(placed),
         *dose_checks.summation_checks((reference, evaluated)),
         *checks,
     ]

@@ -1,7 +1,6 @@
 """Bring what a dose comparison is given into one frame, or refuse it."""
 
 import math
-from dataclasses import replace
 
 from synthct.core.dose import Dose
 from synthct.core.errors import InputError
@@ -10,7 +9,7 @@ from synthct.core.structures import StructureSet
 from synthct.core.volume import Volume
 from synthct.qa.dose.structure_names import with_aliases
 from synthct.qa.dose.tolerances import DoseTolerances
-from synthct.sampling.rasterise import in_frame
+from synthct.sampling.rasterise import set_in_frame
 
 # Wide enough for radiosurgery, and narrow enough to catch a fraction's dose given for a course's.
 _MAXIMUM_PER_PRESCRIPTION = (0.6, 2.9)
@@ -41,6 +40,16 @@ def fits_prescription(maximum_gy: float, prescription_gy: float) -> bool:
     return maximum_gy / high <= prescription_gy <= maximum_gy / low
 
 
+def require_within(prescription_gy: float | None, least_gy: float, most_gy: float) -> None:
+    """Refuse a prescription that cannot fit a dose whose maximum lies between two bounds."""
+    low, high = _MAXIMUM_PER_PRESCRIPTION
+    if prescription_gy and not least_gy / high <= prescription_gy <= most_gy / low and most_gy:
+        raise InputError(
+            f"The prescription of {prescription_gy:g} Gy does not fit the plan, whose high dose is "
+            f"roughly {least_gy:.2g} Gy or more. Give it in Gy, for all fractions."
+        )
+
+
 def require_plausible(prescription_gy: float | None, maximum_gy: float, name: str) -> None:
     """Refuse an empty dose, or a prescription for another number of fractions."""
     if maximum_gy <= 0:
@@ -65,5 +74,4 @@ def placed_structures(
             raise InputError(f"The target '{target}' needs a structure set. Pass --structures.")
         return StructureSet(())
     renamed = with_aliases(structures, tolerances.aliases)
-    placed = (in_frame(s, reference.grid.frame_uid, links=links) for s in renamed.structures)
-    return replace(renamed, structures=tuple(placed))
+    return set_in_frame(renamed, reference.grid.frame_uid, links=links, needed=target)

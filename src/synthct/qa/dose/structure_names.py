@@ -8,6 +8,11 @@ from synthct.core.errors import InputError
 from synthct.core.structures import Structure, StructureSet, name_key
 
 _TARGET_KINDS = ("PTV", "CTV", "GTV")
+_NAMED_TARGET = re.compile(r"(?:^|[\s_.-])[IE]?(PTV|CTV|GTV)")
+# Aids to planning, such as `Brain - PTV`, `Ring_PTV` or `zPTV_opt`, are named after a target too.
+_AID = re.compile(
+    r"-\s*[PCG]TV|(?<![A-Z])(MINUS|NOT?|SUB|EXCL?|RING|SHELL|WALL|AVOID)(?![A-Z])|^[Z_]"
+)
 
 
 def with_aliases(structures: StructureSet, aliases: Mapping[str, Sequence[str]]) -> StructureSet:
@@ -32,20 +37,32 @@ def find_targets(structures: StructureSet, target: str | None = None) -> list[St
     if target is not None:
         return [structures.named(target)]
     for kind in _TARGET_KINDS:
-        if found := [s for s in structures.structures if _kind(s) == kind]:
-            return found
+        listed = structures.structures
+        # Some planning systems export every structure as an organ.
+        for types in (("",), ("", "ORGAN")):
+            if found := [s for s in listed if _kind(s, types) == kind]:
+                return found
     return []
 
 
 def is_organ(structure: Structure) -> bool:
-    """Say whether neither its type nor its name makes it a target or a part of the couch."""
+    """Say whether neither its type nor its name makes it a target or a piece of equipment."""
     labels = f"{structure.kind} {structure.name}".upper()
-    return structure.kind != "SUPPORT" and not any(kind in labels for kind in _TARGET_KINDS)
+    return structure.kind not in ("SUPPORT", "FIXATION", "BOLUS") and not any(
+        kind in labels for kind in _TARGET_KINDS
+    )
 
 
-def _kind(structure: Structure) -> str:
-    """Go by the name only where it is the preferred one or the set states no type."""
-    if structure.name.upper() in _TARGET_KINDS:
-        return structure.name.upper()
-    named = re.match("|".join(_TARGET_KINDS), structure.name.upper())
-    return structure.kind or (named[0] if named else "")
+def is_target(structure: Structure) -> bool:
+    return _kind(structure, ("", "ORGAN")) in _TARGET_KINDS
+
+
+def _kind(structure: Structure, vague_types: Sequence[str]) -> str:
+    """Go by the name only where it is the preferred one, or the stated type says little."""
+    name = structure.name.upper()
+    if name in _TARGET_KINDS:
+        return name
+    named = _NAMED_TARGET.search(name)
+    if named and structure.kind in vague_types and not _AID.search(name):
+        return named[1]
+    return structure.kind

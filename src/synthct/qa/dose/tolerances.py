@@ -5,9 +5,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from synthct.core.settings import Settings, load_settings
+from synthct.core.structures import name_key
+from synthct.metrics.dvh_goals import Goal
 from synthct.metrics.gamma import GammaCriterion
 
 Statistic: TypeAlias = Literal["D98", "D95", "D50", "D2", "mean"]
@@ -27,6 +29,21 @@ class GammaSettings(Settings):
         return GammaCriterion(self.dose_percent, self.distance_mm)
 
 
+class RangeTolerances(Settings):
+    """Limits for each beam of `dose range`.
+
+    Attributes:
+        shift_mm: The tolerance for one ray.
+        review_percent, fail_percent: The share of a beam's weight that may lie beyond it.
+        mean_review_mm: For the beam's mean shift.
+    """
+
+    shift_mm: float = Field(default=3.0, gt=0)
+    review_percent: float = Field(default=5.0, ge=0, le=100)
+    fail_percent: float = Field(default=25.0, ge=0, le=100)
+    mean_review_mm: float = Field(default=1.5, gt=0)
+
+
 class DoseTolerances(Settings):
     """Limits on evaluated minus reference dose, in percent of the prescription.
 
@@ -36,6 +53,7 @@ class DoseTolerances(Settings):
         organ_review_percent: For the organs' D2 and mean; by default they are only reported.
         cohort_pass_percent: The share of patients that must be within `target_fail_percent`.
         aliases: For each preferred structure name, the other names that it goes by.
+        goals: For each structure name, its clinical goals, such as `V20Gy < 30%`.
     """
 
     origin: str = "this site's own"
@@ -48,6 +66,23 @@ class DoseTolerances(Settings):
     cohort_pass_percent: float = Field(default=95.0, gt=1, le=100)
     gamma: GammaSettings = GammaSettings()
     aliases: Mapping[str, tuple[str, ...]] = {}
+    goals: Mapping[str, tuple[str, ...]] = {}
+    range: RangeTolerances = RangeTolerances()
+
+    @field_validator("goals", mode="before")
+    @classmethod
+    def _require_goals(cls, given: object) -> object:
+        if not isinstance(given, Mapping):
+            return given
+        goals = {name: [own] if isinstance(own, str) else own for name, own in given.items()}
+        for own in goals.values():
+            for text in own if isinstance(own, list | tuple) else ():
+                Goal.parse(str(text))
+        return goals
+
+    def goals_of(self, structure: str) -> list[Goal]:
+        listed = (own for name, own in self.goals.items() if name_key(name) == name_key(structure))
+        return [Goal.parse(text) for own in listed for text in own]
 
     @model_validator(mode="after")
     def _review_comes_first(self) -> Self:

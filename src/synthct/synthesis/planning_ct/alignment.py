@@ -37,7 +37,7 @@ def stated_alignment(
             f"Only the treatment's registration says where the patient of {scan.name} lay relative "
             "to the plan. Give its REG file as --registration, or keep the scan's own frame."
         )
-    return frame_change(*uids, names=names, links=links)
+    return frame_change(*uids, names=names, links=links and links.among(scan, ct))
 
 
 def align(

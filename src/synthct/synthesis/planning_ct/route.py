@@ -18,7 +18,7 @@ from synthct.imaging.body.external import check_outline, find_external
 from synthct.imaging.morphology import dilate, on_axes_of
 from synthct.imaging.registration import Registration
 from synthct.imaging.registration.checks import deformation_checks
-from synthct.sampling.rasterise import in_frame, rasterise
+from synthct.sampling.rasterise import rasterise, set_in_frame
 from synthct.sampling.resample import Warp, resample
 from synthct.synthesis.planning_ct import checks, result_checks
 from synthct.synthesis.planning_ct.alignment import align, stated_alignment
@@ -144,8 +144,7 @@ def _structures_in_frame(planning: Planning) -> StructureSet | None:
     if given is None:
         return None
     checks.require_same_patient(ct, given.identity, name=given.name)
-    placed = [in_frame(structure, ct.grid.frame_uid) for structure in given.structures]
-    return replace(given, structures=tuple(placed))
+    return set_in_frame(given, ct.grid.frame_uid)
 
 
 def _output_grid(

@@ -7,18 +7,24 @@ from pathlib import Path
 
 from synthct.core.arguments import checked_arguments
 from synthct.core.progress import Progress, silent
+from synthct.core.structures import StructureSet
+from synthct.core.verdict import reasons
 from synthct.dosimetry.calculation import DEFAULT_SETTINGS, DoseSettings
 from synthct.dosimetry.density import CurveSource, load_density_curve
-from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource
+from synthct.dosimetry.machines import GENERIC_BEAM_MODEL, MachineSource, machine_for
 from synthct.io.formats.image_file import require_written_format
 from synthct.io.images import ImageSource, has_image_suffix
 from synthct.io.rt.dose import write_dose
 from synthct.io.rt.plan import PlanSource, read_plan
 from synthct.io.rt.registration import RegistrationSource
 from synthct.io.rt.structures import StructureSource
+from synthct.qa.dose.validity import patient_checks
 from synthct.recalculation.calculation import as_dose, deliver
 from synthct.recalculation.densities import density_image, on_dose_grid
-from synthct.recalculation.placement import place_plan, with_frame_of
+from synthct.recalculation.overrides import bolus_structures
+from synthct.recalculation.placement import on_machine, place_plan, with_frame_of
+from synthct.report.scans import provenance_warnings
+from synthct.sampling.rasterise import in_frame
 from synthct.storage.ownership import is_marked
 from synthct.workflows.dose.report import calculation_page
 from synthct.workflows.dose.results import CalculatedDose
@@ -51,7 +57,7 @@ def calculate(
         output: An RTDOSE to write, or an image if it has such a suffix.
         machine: A bundled machine's name or a TOML file; by default the one that the plan matches.
         density_curve: A TOML file of HU against density; by default a generic one.
-        structures: For their density overrides.
+        structures: For their density overrides, couch and bolus.
         registration: A rigid REG that links the plan's frame of reference to the CT's.
         isocentre_mm: Instead, where in the CT to put the plan's isocentre.
         report: An HTML file to write, in place of the one beside `output`; False for none.
@@ -71,16 +77,23 @@ def calculate(
         outputs.claim(Place(path, None, partial(is_marked, marks=marks)))
     outputs.claim_report(report, path, anonymous=anonymous)
     curve = load_density_curve(density_curve)
-    links, contours = optional_registration(registration), optional_structures(structures)
+    contours = optional_structures(structures) or StructureSet(())
     read = with_frame_of(read_plan(plan), contours)
+    chosen = machine_for(read, machine)
+    bolus_structures(contours, read)
     scan = read_ct(ct, name="the CT")
-    treatment = place_plan(read, scan, machine=machine, links=links, isocentre_mm=isocentre_mm)
-    listed = contours.structures if contours else ()
-    matter = density_image(scan, curve, settings, listed)
-    patient = on_dose_grid([matter], listed, settings, links=links)
+    links = optional_registration(registration, scan)
+    treatment = on_machine(place_plan(read, scan, links=links, isocentre_mm=isocentre_mm), *chosen)
+    # Only densities are taken from the structures, so the others may lie in any frame.
+    used = [s for s in contours.structures if s.density_override or s.kind in ("BOLUS", "SUPPORT")]
+    placed = tuple(in_frame(s, scan.grid.frame_uid, links=links) for s in used)
+    matter = density_image(scan, curve, settings, contours.structures)
+    patient = on_dose_grid([matter], StructureSet(placed), curve, settings, plan=read)
     (volume,), calculation = deliver(treatment, patient, settings, progress=progress)
     dose = as_dose(volume, scan, treatment, name=f"the dose on {scan.name}")
-    notes = [*scan.notes, *treatment.notes, *patient.notes]
+    patients = [scan.identity, contours.identity, read.identity if isocentre_mm is None else None]
+    warnings = [*provenance_warnings(scan.provenance), *reasons(patient_checks(patients))]
+    notes = [*warnings, *scan.notes, *treatment.notes, *patient.notes]
     result = CalculatedDose(
         path, float(volume.array.max()), calculation, notes, dose, outputs.report
     )

@@ -1,6 +1,5 @@
 """`synthct dose check`: what a synthetic CT does to a plan."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,6 +33,7 @@ from synthct.workflows.dose.results import DoseCheck, DoseCohortComparison
 from synthct.workflows.inputs import outputs_in, require_not_swapped
 from synthct.workflows.outputs import Outputs, Place, ReportChoice
 
+_MOST_PRESCRIBED_GY = 250
 _TABLES = ("structures.csv", "dvh.csv")
 _DOSES = [f"{role}_dose{end}" for role in ("reference", "evaluated") for end in (".dcm", ".nii.gz")]
 
@@ -86,8 +86,11 @@ def check(
     require_not_swapped(cases=ct, scts=sct)
     if arc is not None and isocentre_mm is not None:
         raise InputError("An arc is centred on its structure. Leave out --isocentre.")
-    if prescription is not None and not 0 < prescription < math.inf:
-        raise InputError(f"The prescription must be above 0 Gy, not {prescription}.")
+    if prescription is not None and not 0 < prescription <= _MOST_PRESCRIBED_GY:
+        raise InputError(
+            f"The prescription must be above 0 Gy and at most {_MOST_PRESCRIBED_GY} Gy, not "
+            f"{prescription:g}. Give it in Gy, not in cGy."
+        )
     inputs = (ct, sct, plan, structures, registration, machine, density_curve, tolerances)
     outputs, folder = Outputs(overwrite=overwrite, inputs=inputs), Path(output) if output else None
     if folder:

@@ -1,48 +1,40 @@
 """One case of `synthct dose check`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from synthct.core.errors import InputError
-from synthct.core.frames import FrameLinks, place_in_frame
 from synthct.core.progress import Progress
-from synthct.core.scan import Scan
-from synthct.core.structures import Structure, StructureSet
 from synthct.core.verdict import Check
 from synthct.core.volume import Array, Volume
 from synthct.dosimetry.calculation import DoseSettings
 from synthct.dosimetry.density import Bulk, DensityCurve
-from synthct.dosimetry.machines import MachineSource
+from synthct.dosimetry.machines import MachineSource, machine_for
 from synthct.io.images import ImageSource
 from synthct.io.rt.plan import PlanSource, read_plan
 from synthct.io.rt.registration import RegistrationSource
-from synthct.io.rt.structures import StructureSource, read_structures
+from synthct.io.rt.structures import StructureSource
 from synthct.qa.dose import validity
 from synthct.qa.dose.comparison import compare_doses
-from synthct.qa.dose.inputs import fits_prescription
-from synthct.qa.dose.structure_names import find_targets, with_aliases
+from synthct.qa.dose.inputs import fits_prescription, require_within
+from synthct.qa.dose.structure_names import find_targets
 from synthct.qa.dose.tolerances import DoseTolerances
-from synthct.recalculation.calculation import Calculation, as_dose, deliver
+from synthct.recalculation.calculation import Calculation, as_dose, deliver, thickness_in_beams_mm
 from synthct.recalculation.densities import (
-    DensityImage,
     DoseGridImages,
-    density_image,
     on_dose_grid,
 )
+from synthct.recalculation.overrides import bolus_structures
 from synthct.recalculation.placement import (
-    Treatment,
     aim_arc,
+    on_machine,
     place_plan,
-    require_frame,
     with_frame_of,
 )
-from synthct.sampling.rasterise import rasterise
+from synthct.workflows.dose.pair import read_contours, read_pair
 from synthct.workflows.dose.results import DoseCheck
-from synthct.workflows.inputs import optional_registration, read_ct
 
 _ARC_PRESCRIPTION_GY = 2.0
 
@@ -77,20 +69,36 @@ def check_case(
     arc, settings = options.arc, options.settings
     if (plan is None) == (arc is None):
         raise InputError("Pass either a plan, or --arc with the name of a structure.")
-    links = optional_registration(registration)
-    contours = _structures(structures, options.limits, needed_for=options.target)
+    contours = read_contours(structures, options.limits, target=options.target)
+    read = None if plan is None else with_frame_of(read_plan(plan), contours)
+    machine = machine_for(read, options.machine) if read else None
+    bolus_structures(contours, read)
+    own_plan = read if options.isocentre_mm is None else None
+    pair = read_pair(ct, sct, contours, registration, plan=own_plan, target=options.target)
+    reference, contours = pair.reference, pair.contours
+    if read and machine:
+        placed = place_plan(read, reference, links=pair.links, isocentre_mm=options.isocentre_mm)
+        treatment = on_machine(placed, *machine)
+    else:
+        treatment = aim_arc(contours.named(arc or ""), reference, machine=options.machine)
+    images = pair.converted(options.curve, settings)
+    if ct is None:
+        images.insert(0, images[0].in_bulk(options.bulk))
+    patient = on_dose_grid(images, contours, options.curve, settings, plan=read)
+    del images
     targets = find_targets(contours, options.target)
-    synthetic = read_ct(sct, name="the sCT")
-    reference = synthetic if ct is None else read_ct(ct, name="the CT")
-    treatment = _treatment(plan, reference, contours, links, options)
-    real = None if ct is None else reference
-    labels, scans, images = _images(real, synthetic, contours, links, options)
-    patient = on_dose_grid(images, contours.structures, settings, links=links)
-    region = _target_mask(targets, patient, links) if targets else None
-    validity.require_covered(patient.covered, region, name=synthetic.name)
-    aimed = None if arc is None else _target_mask([contours.named(arc)], patient, links)
+    region = patient.target_mask(targets) if targets else None
+    validity.require_covered(patient.covered, region, name=pair.synthetic.name)
+    aimed = None if arc is None else patient.target_mask([contours.named(arc)])
 
-    volumes, calculation = deliver(treatment, patient, settings, region=region, progress=progress)
+    volumes, calculation = deliver(
+        treatment,
+        patient,
+        settings,
+        region=region,
+        on_first_round=partial(require_within, None if arc else options.prescription_gy),
+        progress=progress,
+    )
     prescription_gy, source = options.prescription_gy, "given"
     if aimed is not None:
         prescription_gy = prescription_gy or _ARC_PRESCRIPTION_GY
@@ -104,10 +112,15 @@ def check_case(
             prescription_gy, source = stated_gy, "the plan's"
     before, after = (
         as_dose(volume, reference, treatment, name=f"the {label} dose")
-        for volume, label in zip(volumes, labels, strict=True)
+        for volume, label in zip(volumes, pair.labels, strict=True)
     )
-    checks = _validity(volumes[0], patient, region, calculation)
-    checks += validity.sct_verdict_checks(synthetic.provenance, has_ct=ct is not None)
+    checks = [*_validity(volumes[0], patient, region, calculation), *pair.checks]
+    if shared := patient.shared:
+        checks += validity.surroundings_checks(
+            thickness_in_beams_mm(treatment, shared.density),
+            pair.labels[shared.shown_by],
+            most_percent=options.limits.target_fail_percent,
+        )
     return compare_doses(
         before,
         after,
@@ -116,77 +129,19 @@ def check_case(
         prescription_source=source,
         target=options.target,
         tolerances=options.limits,
-        links=links,
         include=Volume(patient.tissue & patient.covered, patient.grid),
         tissue=patient.tissue,
         checks=checks,
-        notes=[*reference.notes, *synthetic.notes, *treatment.notes, *patient.notes],
+        notes=[*pair.notes, *treatment.notes, *patient.notes],
         build=partial(
             DoseCheck,
-            labels=labels,
+            labels=pair.labels,
             calculation=calculation,
-            scans=scans,
-            provenance=synthetic.provenance,
+            scans=pair.scans,
+            provenance=pair.synthetic.provenance,
             report=report,
         ),
     )
-
-
-def _treatment(
-    plan: PlanSource | None,
-    ct: Scan,
-    contours: StructureSet,
-    links: FrameLinks | None,
-    options: CheckOptions,
-) -> Treatment:
-    machine = options.machine
-    if plan is None:
-        return aim_arc(contours.named(options.arc or ""), ct, machine=machine, links=links)
-    read = with_frame_of(read_plan(plan), contours)
-    return place_plan(read, ct, machine=machine, links=links, isocentre_mm=options.isocentre_mm)
-
-
-def _structures(
-    source: StructureSource | None, limits: DoseTolerances, *, needed_for: str | None
-) -> StructureSet:
-    if source is None and needed_for:
-        raise InputError(f"'{needed_for}' needs a structure set. Pass --structures.")
-    read = StructureSet(()) if source is None else read_structures(source)
-    return with_aliases(read, limits.aliases)
-
-
-def _images(
-    ct: Scan | None,
-    sct: Scan,
-    contours: StructureSet,
-    links: FrameLinks | None,
-    options: CheckOptions,
-) -> tuple[tuple[str, str], list[Scan], list[DensityImage]]:
-    """Return the labels, the scans and the two images' matter, in the reference's frame."""
-    curve, settings = options.curve, options.settings
-    if ct is None:
-        own = density_image(sct, curve, settings)
-        return ("bulk density", "sCT"), [sct], [own.in_bulk(options.bulk), own]
-    for scan in (ct, sct):
-        require_frame(scan.grid.frame_uid, scan.name, links)
-    grid = place_in_frame(sct.grid, ct.grid, names=(sct.name, ct.name), links=links)
-    placed = replace(Scan.of(Volume(sct.volume.array, grid)), name=sct.name, identity=sct.identity)
-    registered = links and sct.grid.frame_uid != ct.grid.frame_uid
-    labels = ("planned", "today") if registered else ("CT", "sCT")
-    planned = density_image(ct, curve, settings, contours.structures)
-    return labels, [ct, placed], [planned, density_image(placed, curve, settings)]
-
-
-def _target_mask(
-    targets: Sequence[Structure], patient: DoseGridImages, links: FrameLinks | None
-) -> Array:
-    inside = reduce(np.logical_or, (rasterise(s, patient.grid, links=links).array for s in targets))
-    if not (inside & patient.tissue).any():
-        raise InputError(
-            f"The target {targets[0].name} holds no voxel that is tissue in both images. Check "
-            "that the structures and images belong together, or choose another with --target."
-        )
-    return inside
 
 
 def _validity(

@@ -56,6 +56,11 @@ def _figure_rows(result: DoseComparison) -> Iterator[Row]:
             },
             "V95_reference_percent": found.reference_v95_percent,
             "V95_evaluated_percent": found.evaluated_v95_percent,
+            **{
+                f"{goal.goal} {column}": getattr(goal, column)
+                for goal in found.goals
+                for column in ("reference", "evaluated")
+            },
             **shared,
         }
 

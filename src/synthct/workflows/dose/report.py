@@ -30,7 +30,7 @@ from synthct.sampling.rasterise import coverage
 from synthct.sampling.resample import resample
 from synthct.workflows.batch import failure_reasons
 from synthct.workflows.dose.results import CalculatedDose, DoseCheck, DoseCohortComparison
-from synthct.workflows.dose.tables import by_importance, structure_table
+from synthct.workflows.dose.tables import by_importance, goal_table, structure_table
 
 _LABELS = ("reference", "evaluated")
 _DIFFERENCE_REACH_PERCENT = 5
@@ -210,12 +210,14 @@ def _sections(result: DoseComparison, views: Views, labels: Sequence[str]) -> li
         "SynthRAD dose MAE": number(result.dose_mae, ".5f") or "-",
         "SynthRAD DVH metric": number(result.dvh_metric, ".5f") or "-",
     }
+    goals = goal_table(result, labels, views.caption)
     return [
         Section("Dose and checks", [views, Checks(result.checks)]),
+        Section("Clinical goals", [goals] if goals.rows else []),
         Section("Gamma and scores", [Facts(figures), Facts.of({"gamma": result.gamma_details})]),
         Section("Dose-volume histograms", _histograms(result, labels, views.caption)),
         Section("Notes", [Notes(result.notes)]),
-        Section("Tolerances", [Facts.of(result.tolerances)]),
+        Section("Tolerances", [Facts.of(result.tolerances.model_dump(exclude={"range"}))]),
     ]
 
 

@@ -8,8 +8,12 @@ from synthct.core.dose import Dose
 from synthct.core.provenance import Provenance
 from synthct.core.results import NOT_IN_JSON
 from synthct.core.scan import Scan
+from synthct.core.verdict import Judged
+from synthct.dosimetry.density import StoppingCurve
 from synthct.qa.dose.cohort import DoseCohortSummary
 from synthct.qa.dose.comparison import DoseComparison
+from synthct.qa.dose.ranges import BeamRange
+from synthct.qa.dose.tolerances import RangeTolerances
 from synthct.recalculation.calculation import Calculation
 from synthct.workflows.batch import Failure
 
@@ -50,4 +54,28 @@ class DoseCohortComparison(DoseCohortSummary):
 
     cases: Mapping[str, DoseComparison]
     failures: Sequence[Failure]
+    report: Path | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RangeCheck(Judged):
+    """The range of protons, or the depth of a target, on a synthetic CT against a CT.
+
+    Attributes:
+        method: A sentence on what the result is not. Show it wherever the result is shown.
+        measure: What was compared.
+        beams: Those of the proton plan, or else one for each gantry angle.
+        scans: The CT and the synthetic CT, in the CT's frame.
+    """
+
+    method: str
+    measure: str
+    labels: tuple[str, str]
+    plan: str | None
+    beams: Sequence[BeamRange]
+    tolerances: RangeTolerances
+    stopping_curve: StoppingCurve
+    notes: Sequence[str]
+    scans: Sequence[Scan] = field(metadata=NOT_IN_JSON)
+    provenance: Provenance | None
     report: Path | None

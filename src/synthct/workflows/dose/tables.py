@@ -6,6 +6,13 @@ from synthct.metrics.dvh_difference import ORGAN_STATISTICS, DvhDifference
 from synthct.qa.dose.comparison import DoseComparison
 from synthct.report.blocks import Table
 
+_MET: dict[tuple[bool | None, bool | None], str] = {
+    (True, True): "both",
+    (True, False): "{0} only",
+    (False, True): "{1} only",
+    (False, False): "neither",
+}
+
 
 def by_importance(result: DoseComparison) -> list[str]:
     """Return the targets' names and then the organs', each by falling mean dose."""
@@ -22,6 +29,24 @@ def structure_table(result: DoseComparison, labels: Sequence[str], caption: str 
     ]
     columns = ("Structure", "cm3", "", *labels, "Difference", "% of prescription")
     return Table(columns, rows, caption)
+
+
+def goal_table(result: DoseComparison, labels: Sequence[str], caption: str = "") -> Table:
+    """List each clinical goal under both doses."""
+    rows = [
+        (
+            *(
+                name,
+                goal.goal,
+                f"{goal.reference:.2f} {goal.unit}",
+                f"{goal.evaluated:.2f} {goal.unit}",
+            ),
+            _MET.get((goal.met_on_reference, goal.met_on_evaluated), "").format(*labels),
+        )
+        for name in by_importance(result)
+        for goal in result.structures[name].goals
+    ]
+    return Table(("Structure", "Goal", *labels, "Met on"), rows, caption)
 
 
 def _rows(name: str, found: DvhDifference, *, is_target: bool) -> list[tuple[str, ...]]:

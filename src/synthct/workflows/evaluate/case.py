@@ -14,8 +14,10 @@ from synthct.core.parallel import thread_map
 from synthct.core.scan import Modality, Scan
 from synthct.core.verdict import overall, reasons
 from synthct.core.volume import Array, Volume
+from synthct.dosimetry.density import load_stopping_curve
 from synthct.io.cases import case_in_folder
 from synthct.io.images import ImageSource, read_mask, read_scan
+from synthct.metrics.depth import depth_error
 from synthct.metrics.evaluation import BODY_MASK, Evaluation, ScoredImages
 from synthct.metrics.geometry import GeometryScores, geometry_scores, region_labels
 from synthct.metrics.image import image_scores
@@ -50,6 +52,7 @@ def evaluate_case(
         raise InputError(
             f"{real.name} is a synthetic CT. Give the sCT first and the real CT second."
         )
+    links = links and links.among(synthetic, real)
     if deform_onto:
         real = _deformed(real, deform_onto)
     grid = real.grid
@@ -69,6 +72,13 @@ def evaluate_case(
     images = ScoredImages(real.volume, on_grid, Volume(inside, grid), (synthetic, real))
     return Evaluation(
         **vars(image_scores(images.ct, images.sct, mask=images.mask)),
+        depth_error=depth_error(
+            images.ct,
+            images.sct,
+            mask=images.mask,
+            measured=measured,
+            convert=load_stopping_curve().density,
+        ),
         mask=origin,
         voxels_not_covered=total - scored,
         range_hu=(MIN_HU, MAX_HU),

@@ -12,6 +12,9 @@ Value = TypeVar("Value")
 _HEADINGS = {
     "mae": ("MAE (HU)", ".1f"),
     "mean_error": ("Mean error (HU)", ".1f"),
+    "depth_error_mean_mm": ("Depth error (mm)", ".2f"),
+    "depth_error_signed_mean_mm": ("Signed depth error (mm)", "+.2f"),
+    "depth_error_p95_mm": ("Depth error, 95th percentile (mm)", ".2f"),
     "gas_mae": ("Gas MAE (HU)", ".1f"),
     "soft_tissue_mae": ("Soft-tissue MAE (HU)", ".1f"),
     "bone_mae": ("Bone MAE (HU)", ".1f"),
@@ -25,7 +28,16 @@ _HEADINGS = {
     "missed_labels": ("Missed labels", ".0f"),
     "covered_percent": ("Mask scored (%)", ".1f"),
 }
-_PER_CASE = ("mae", "mean_error", "bone_mae", "psnr", "ms_ssim", "dice", "covered_percent")
+_PER_CASE = (
+    "mae",
+    "mean_error",
+    "depth_error_mean_mm",
+    "bone_mae",
+    "psnr",
+    "ms_ssim",
+    "dice",
+    "covered_percent",
+)
 
 
 def headed(values: Mapping[str, Value]) -> dict[tuple[str, str], Value]:

@@ -95,7 +95,7 @@ def _real_pair(
         preparation,
         modality=modality,
         mask=mask,
-        links=optional_registration(case.registration),
+        links=optional_registration(case.registration, scan, ct),
     )
     return scan, pair, [*checks, _patient_check(scan, ct)]
 
