@@ -1,7 +1,7 @@
 """Depth-dose curves in slabs, as in the EGSnrc references in ../shared/dose.
 
-One curve: depth_dose.py --beam 6MV --slab 1.85 80 100 --tesla 1.5 --histories 4000000 --out F.csv
-All 18, judged against the references: depth_dose.py --all --histories 4000000
+One curve: depth_dose.py --beam 6MV --slab 1.85 80 100 --tesla 1.5 --out F.csv
+All 18, judged against the references: depth_dose.py --all
 """
 
 import itertools
@@ -18,7 +18,7 @@ from common import SHARED
 from synthct.core.grid import Grid
 from synthct.dosimetry import physics
 from synthct.dosimetry.density import materials_of
-from synthct.dosimetry.engine import GROUPS, Media, Photons, Simulation
+from synthct.dosimetry.engine import GROUPS, SPLITTING, Media, Photons, Simulation
 
 DEPTH_MM, BIN_MM, HALF_WIDTH_MM, CORE_MM = 200, 2, 1000, 20
 BINS = DEPTH_MM // BIN_MM
@@ -62,7 +62,7 @@ def pencil(beam, tesla):
     return source
 
 
-def depth_dose(beam, slab, material, tesla, histories, *, seed=0, splitting=1):
+def depth_dose(beam, slab, material, tesla, histories, *, seed=0, splitting=SPLITTING):
     """Return the curve's columns, and the histories per CPU second without start-up."""
     media, source = slab_media(*slab, material), pencil(beam, tesla)
     Simulation(media, source, seed=seed).run(1)
@@ -139,9 +139,9 @@ def main(
     slab: tuple[float, float, float] = PHANTOMS["water"],
     material: Literal["air", "water", "bone"] | None = None,
     tesla: float = 0.0,
-    histories: float = 4e6,
+    histories: float = 1e6,
     seed: int = 0,
-    splitting: int = 1,
+    splitting: int = SPLITTING,
     out: Path | None = None,
 ):
     """Write one curve as CSV, or judge all 18.
@@ -149,8 +149,7 @@ def main(
     Args:
         slab: Its density, and the depths in mm at which it starts and ends.
         material: By default it follows from the density, as for a CT.
-        splitting: Interactions per mean free path of a photon. 1 makes a history about as much
-            work as one of EGSnrc's; plans are run with the engine's SPLITTING.
+        splitting: Interactions per mean free path of a hard photon; by default as for plans.
     """
     density, z0_mm, z1_mm = slab
     if not (density > 0 and 0 <= z0_mm <= z1_mm <= DEPTH_MM and histories >= 1):

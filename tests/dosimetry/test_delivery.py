@@ -5,7 +5,7 @@ import pytest
 from support.rt_plans import jaws, plan_of
 
 from synthct.core.errors import InputError
-from synthct.core.plan import Collimator
+from synthct.core.plan import Block, Collimator, Wedge
 from synthct.dosimetry.delivery import Delivery
 from synthct.dosimetry.machines import load_machine
 
@@ -96,3 +96,34 @@ def test_stacked_layers_multiply_their_transmissions():
 def test_a_plan_that_never_opens_is_refused():
     with pytest.raises(InputError, match="never open"):
         photons_of(plan_of(jaws("X", 0, 0)))
+
+
+def fluence_of(plan, inside):
+    """Photons that pass where `inside(x, y)` holds."""
+    delivery = Delivery(plan, IDEAL, np.eye(4))
+    (photons,) = delivery(200_000, np.random.default_rng(0))
+    x, _, y = aims_mm(photons).T
+    return photons.weight[inside(x, y)].sum() * delivery.photons / 200_000
+
+
+def test_each_kind_of_wedge_has_its_own_output_on_the_axis():
+    def factor(wedge, monitor_units=(0, 100)):
+        field = [jaws(axis, -50, 50, len(monitor_units)) for axis in "XY"]
+        plans = (plan_of(*field, monitor_units=monitor_units, wedges=own) for own in ((wedge,), ()))
+        wedged, plain = (fluence_of(plan, lambda x, y: np.abs(y) < 5) for plan in plans)
+        return wedged / plain
+
+    always = np.ones(2, bool)
+    assert factor(Wedge(60, 0, always, factor=0.4)) == pytest.approx(0.4, rel=0.04)
+    # Varian's 60 degree dynamic wedge has a factor near 0.66 in this field, Elekta's near 0.27.
+    assert factor(Wedge(60, 0, always, is_dynamic=True)) == pytest.approx(0.66, abs=0.04)
+    motorised = Wedge(60, 0, np.array([True, True, False, False]))
+    assert factor(motorised, (0, 75, 75, 100)) == pytest.approx(0.75 * 0.27 + 0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("is_aperture", [False, True])
+def test_a_block_shields_its_outline_or_all_else(is_aperture):
+    corner = Block(np.array([[0.0, 10], [20, 10], [20, 20], [0, 20]]), 0.1, is_aperture)
+    places = (lambda x, y: (x > 0) & (y > 10), lambda x, y: (x < 0) | (y < 10))
+    shares = [fluence_of(plan_of(blocks=(corner,)), p) / fluence_of(plan_of(), p) for p in places]
+    assert shares == pytest.approx([1, 0.1] if is_aperture else [0.1, 1], rel=0.05)

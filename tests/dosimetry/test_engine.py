@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.rt_plans import ball, jaws, plan_of, water_box
+from support.rt_plans import ball, jaws, plan_of, water_box, wedge_tilt_deg
 
 from synthct.core.grid import Grid
 from synthct.core.volume import Volume
@@ -32,6 +32,34 @@ def depth_dose(monkeypatch, shared):
     return importlib.import_module("depth_dose")
 
 
+def test_the_metals_have_the_published_coefficients():
+    # NIST's mass attenuation at 2 MeV, of which coherent scattering is under 0.3%.
+    total = 10 * sum(physics.coefficients(p, 2) for p in ("compton", "pair", "photo"))
+    assert total[[physics.TITANIUM, physics.STEEL]] == pytest.approx([0.0418, 0.04265], rel=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("angle", "orientation", "collimator", "thin_end"),
+    [
+        (60, 0, 0, (0, 1)),
+        (30, 90, 0, (-1, 0)),
+        *[
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (60, 180, 0, (0, -1)),
+                (30, 270, 0, (1, 0)),
+                (60, 0, 90, (-1, 0)),
+                (30, 90, 270, (0, 1)),
+            ]
+        ],
+    ],
+)
+def test_a_wedge_tilts_the_isodoses_by_its_angle(angle, orientation, collimator, thin_end):
+    """The patient is HFS: x runs along the collimator's X, and z towards the gantry."""
+    tilt = wedge_tilt_deg(angle, histories=100_000, orientation=orientation, collimator=collimator)
+    assert tilt == pytest.approx(angle * np.array(thin_end), abs=4)
+
+
 def test_water_has_the_published_coefficients():
     total = sum(physics.coefficients(p, [1, 2, 6]) for p in ("compton", "pair", "photo"))
     assert 10 * total[physics.WATER] == pytest.approx([0.07072, 0.04942, 0.02770], rel=1e-3)
@@ -51,7 +79,7 @@ def test_water_has_the_published_coefficients():
 )
 def test_depth_dose_agrees_with_egsnrc(depth_dose, beam, phantom, tesla, histories):
     slab = depth_dose.PHANTOMS[phantom]
-    curve, _ = depth_dose.depth_dose(beam, slab, phantom, tesla, histories, splitting=4)
+    curve, _ = depth_dose.depth_dose(beam, slab, phantom, tesla, histories // 3)
     found = depth_dose.deviations(curve, depth_dose.reference_curve(beam, phantom, tesla))
     assert depth_dose.agrees(found), found
     if tesla:

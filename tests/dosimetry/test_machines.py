@@ -5,12 +5,16 @@ from support.rt_plans import plan_of
 from synthct.core.errors import InputError
 from synthct.dosimetry.density import load_density_curve, mass_density, materials_of
 from synthct.dosimetry.machines import load_machine, machine_for
-from synthct.dosimetry.physics import AIR, BONE, WATER
+from synthct.dosimetry.physics import AIR, BONE, STEEL, TITANIUM, WATER
 
 
 @pytest.mark.parametrize(
     ("distance_mm", "energy_mv", "fluence", "tesla"),
-    [(1005, 15, None, 0), (995, 10, "FFF", 0), (900, 6, None, 0.35), (1435, 7, "FFF", 1.5)],
+    [
+        *[(1005, 15, None, 0), (995, 10, "FFF", 0), (900, 6, None, 0.35), (1435, 7, "FFF", 1.5)],
+        *[(900, 6, "STANDARD", 0.35), (1435, 7, "STANDARD", 1.5)],
+        *[(1000, energy_mv, "STANDARD", 0) for energy_mv in (4, 6, 8, 10, 15, 16, 18)],
+    ],
 )
 def test_the_plan_chooses_the_machine(distance_mm, energy_mv, fluence, tesla):
     plan = plan_of(source_distance_mm=distance_mm, energy_mv=energy_mv, fluence=fluence)
@@ -23,7 +27,7 @@ def test_the_plan_chooses_the_machine(distance_mm, energy_mv, fluence, tesla):
 @pytest.mark.parametrize(
     ("facts", "machine", "named"),
     [
-        ({"energy_mv": 18}, None, "18 MV"),
+        ({"energy_mv": 25}, None, "25 MV"),
         ({"fluence": "SRS"}, None, "mode SRS"),
         ({"source_distance_mm": 1005.1}, None, "1005.1 mm"),
         ({"source_distance_mm": 1435}, None, "1435 mm"),
@@ -66,9 +70,9 @@ def test_a_site_can_write_its_own_machine(tmp_path):
 
 
 def test_ct_numbers_become_density_and_material():
-    density = load_density_curve().density(np.array([[-1024, 0, 50, 1500, 9000]]))
-    assert density[0] == pytest.approx([0.0012, 1, 1.038, 1.905, 2.79])
-    assert materials_of(density).tolist() == [[AIR, WATER, WATER, BONE, BONE]]
+    density = load_density_curve().density(np.array([[-1024, 0, 50, 1500, 3000, 8000, 20_000]]))
+    assert density[0] == pytest.approx([0.0012, 1, 1.038, 1.905, 2.79, 4.5, 7.9])
+    assert materials_of(density).tolist() == [[AIR, WATER, WATER, BONE, BONE, TITANIUM, STEEL]]
     # Cortical bone has 0.5213 moles of electrons per gram, and water 0.5551.
     assert mass_density(1.85 * 0.5213 / 0.5551) == pytest.approx(1.85, rel=2e-3)
     assert mass_density(0.6) == pytest.approx(0.6)
@@ -93,3 +97,14 @@ def test_a_curve_that_reaches_bone_is_flat_beyond_its_end(tmp_path):
     (tmp_path / "curve.toml").write_text("points = [[-1000, 0], [0, 1], [500, 1.3]]")
     density = load_density_curve(tmp_path / "curve.toml").density(np.array([[250, 3000]]))
     assert density[0] == pytest.approx([1.15, 1.3])
+
+
+def test_a_curve_in_electron_density_gives_the_mass_density_of_each_material(tmp_path):
+    # Moles of electrons per gram: water 0.5551, cortical bone 0.5213, titanium 22 / 47.867.
+    bone, titanium = 1.85 * 0.5213 / 0.5551, 4.5 * 22 / 47.867 / 0.5551
+    points = [[-1000, 0], [0, 1], [1200, bone], [7000, titanium]]
+    (tmp_path / "curve.toml").write_text(f"quantity = 'electron'\npoints = {points}")
+    curve = load_density_curve(tmp_path / "curve.toml")
+    for kind in (np.int16, np.float32):
+        density = curve.density(np.array([[-500, 0, 1200, 7000]], kind))
+        assert density[0] == pytest.approx([0.5, 1, 1.85, 4.5], rel=3e-3)

@@ -15,7 +15,7 @@ from synthct.sampling.rasterise import fill_loops
 BLOCK_PIXEL_MM = 0.5
 _DEFINING_DEPTH_MM = 100.0
 # In a 10 x 10 cm field, scatter makes up for some of the attenuation, and flattens the tilt.
-_NET_ATTENUATION, _TILT_KEPT = 0.72, 0.90
+_NET_ATTENUATION, _TILT_KEPT = 0.72, 0.93
 _THIN_END_MM = 130.0  # Gives a 60 degree wedge the usual factor of 0.27 at 6 MV.
 _LAST_GAP_MM = 5.0  # A dynamic wedge's jaw stops this short of the other.
 

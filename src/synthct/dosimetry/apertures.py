@@ -13,6 +13,8 @@ from synthct.dosimetry.kernels import fraction, helper, kernel, random_bits
 from synthct.dosimetry.machines import Machine, Mode
 
 _FAR_MM = 1e9
+# Multiples of these, modulo 1, fill a cube far more evenly than random points do.
+EVEN_STEPS = tuple(1.1673039782614187**-power for power in (1, 2, 3, 4))
 
 
 class Apertures(NamedTuple):
@@ -104,12 +106,12 @@ def draw_through(apertures: Apertures, key: int, passed: Array) -> int:
             window += 1
         point = window // 2
         low, high = apertures.window_mm[window, 0], apertures.window_mm[window, 1]
-        x = low[0] + fraction(random_bits(own, 0)) * (high[0] - low[0])
-        y = low[1] + fraction(random_bits(own, 1)) * (high[1] - low[1])
+        x = low[0] + _evenly(key, attempt, 0) * (high[0] - low[0])
+        y = low[1] + _evenly(key, attempt, 1) * (high[1] - low[1])
         low, high = apertures.window_mm[2 * point, 0], apertures.window_mm[2 * point, 1]
         if window % 2 and low[0] < x < high[0] and low[1] < y < high[1]:
             continue
-        moment = fraction(random_bits(own, 2))
+        moment = fraction(random_bits(own, 0))
         wedge = apertures.wedge[point]
         chance = math.exp(wedge[0] + wedge[1] * x + wedge[2] * y)
         row = min(max(int(y / BLOCK_PIXEL_MM + rows / 2), 0), rows - 1)
@@ -124,10 +126,17 @@ def draw_through(apertures: Apertures, key: int, passed: Array) -> int:
             closes = before[1] + moment * (after[1] - before[1])
             if not opens < along < closes:
                 chance *= apertures.transmission[index]
-        if fraction(random_bits(own, 3)) * apertures.ceiling[window] < chance:
+        if _evenly(key, attempt, 2) * apertures.ceiling[window] < chance:
             passed[count, 0], passed[count, 1], passed[count, 2] = point + moment, x, y
             count += 1
     return count
+
+
+@helper
+def _evenly(key: int, attempt: int, axis: int) -> float:
+    """Return a coordinate of an even sequence, whose random start keeps it unbiased."""
+    place = attempt * EVEN_STEPS[axis] + fraction(random_bits(key, -1 - axis))
+    return place - math.floor(place)
 
 
 @helper

@@ -137,7 +137,7 @@ class _Run:
         self.simulation = Simulation(media, delivery, seed=settings.seed, with_bolus=with_bolus)
 
     def _media(self, density: Array) -> Media:
-        return Media(self._grid, density, materials_of(density))
+        return Media(self._grid, density, materials_of(density), self._body)
 
     def mean_gy(self) -> Array:
         """Return the dose by image. A noisy voxel of gas must not become its maximum."""
@@ -155,8 +155,9 @@ class _Run:
 
     def rough_peak_gy(self, region: Array | None) -> tuple[float, float]:
         """Bound the maximum dose, and refuse a target that would take hours to converge."""
-        solid, density = self._gas == 0, self._density[..., 0]
-        first, second = (mev[..., 0] * solid / density for mev in self.simulation.energy_mev[:2])
+        solid = self._gas == 0
+        per_density = solid / self._density[..., 0]
+        first, second = (mev[..., 0] * per_density for mev in self.simulation.energy_mev[:2])
         # The mean dose weighted by dose; with two independent groups, noise does not raise it.
         usual = float(np.vdot(first, second)) / (first.sum(dtype=float) or math.inf)
         if region is not None and first[region & solid].mean() < _LEAST_TARGET_DOSE * usual:

@@ -1,20 +1,29 @@
 """Pack images of matter into the cells that the transport kernels read."""
 
 import numpy as np
+from scipy import ndimage
 
 from synthct.core.volume import Array
-from synthct.dosimetry.kernels import DENSITY_SHIFT, DENSITY_STEP, UNIFORM_BIT, kernel
+from synthct.dosimetry.kernels import DENSITY_SHIFT, DENSITY_STEP, FAR_BIT, UNIFORM_BIT, kernel
 
 _UNIFORM_RATIO = 1.5
+_BLOCK = 3  # Voxels. What is far lies over one such block from the body.
 
 
-def cells_of(density: Array, material: Array) -> Array:
-    """Return `Voxels.cells` for arrays of the shape (z, y, x, images)."""
+def cells_of(density: Array, material: Array, body: Array | None) -> Array:
+    """Return `Voxels.cells` for arrays of the shape (z, y, x, images), and a mask of the body."""
+    material = material.astype(np.uint8)
+    if body is not None:
+        material |= _far_from(body)[..., None] * np.uint8(FAR_BIT)
     cells = np.empty(density.shape, np.uint32)
-    _pack(
-        np.ascontiguousarray(density, np.float32), np.ascontiguousarray(material, np.uint8), cells
-    )
+    _pack(np.ascontiguousarray(density, np.float32), np.ascontiguousarray(material), cells)
     return cells.reshape(-1, density.shape[-1])
+
+
+def _far_from(body: Array) -> Array:
+    blocks = ndimage.maximum_filter(body[::_BLOCK, ::_BLOCK, ::_BLOCK], size=3)
+    near = blocks.repeat(_BLOCK, axis=2).repeat(_BLOCK, axis=1).repeat(_BLOCK, axis=0)
+    return np.asarray(~(near[tuple(map(slice, body.shape))] | body))
 
 
 @kernel

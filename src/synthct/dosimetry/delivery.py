@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from synthct.core.errors import InputError
 from synthct.core.grid import Floats
 from synthct.core.plan import Beam, Plan
-from synthct.dosimetry.apertures import apertures_of, draw_through
+from synthct.dosimetry.apertures import EVEN_STEPS, apertures_of, draw_through
 from synthct.dosimetry.engine import Photons
 from synthct.dosimetry.machines import Machine
 from synthct.dosimetry.physics import GY_PER_MEV_PER_MG, water_kerma_mev_per_mm
@@ -99,7 +99,8 @@ class _BeamSource:
         on_couch = to_couch(np.stack([source, ray / np.linalg.norm(ray, axis=0)], axis=1), *angles)
         start, direction = np.einsum("ij,jkn->kni", self._to_patient, on_couch)
         start += np.transpose([_interpolated(moment, values) for values in self._isocentre_mm])
-        mev = random.choice(self._mev, count)
+        quantile = (np.arange(count) * EVEN_STEPS[-1] + random.random()) % 1
+        mev = self._mev[(quantile * len(self._mev)).astype(int)]
         return Photons(start, direction, mev, weights, self._field_tesla, beam.bolus)
 
     def _through(self, tries: int, *, key: int) -> Floats:

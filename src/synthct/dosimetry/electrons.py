@@ -14,7 +14,9 @@ import math
 
 from synthct.core.volume import Array
 from synthct.dosimetry.kernels import (
+    FAR_BIT,
     UNIFORM_BIT,
+    WEIGHTS,
     Vector,
     Voxels,
     along,
@@ -49,6 +51,8 @@ _HOP_MM, _HOP_VOXELS = 3.0, 1.5  # The longest range that a hop replaces.
 _HINGE_COSINE = math.exp(-HINGE_STRENGTH)
 # Where energy goes as range to the power p, it lands range / (1 + p + scattering) further on.
 _ENERGY_POWER = 0.75
+# Without a field, few electrons return from far outside the body, and their paths in air are long.
+_FAR_SURVIVAL = 0.1
 _COLLISION_MM = KNOCK_ON_MEV / KNOCK_ON_MEV_PER_MM
 _KICK_RAD = 0.2
 _KICK_COSINE, _KICK_TANGENT = math.cos(_KICK_RAD), math.tan(_KICK_RAD)
@@ -63,7 +67,7 @@ def follow_electron(
     energy_tally: Array,
     image: int,
     stack: Array,
-    weight: float,
+    first_weight: float,
     key: int,
     field_axis: Vector,
     tesla: float,
@@ -75,9 +79,11 @@ def follow_electron(
     (nx, ny, nz), (dx, dy, dz) = voxels.counts, voxels.size_mm
     bending = _MEV_PER_TESLA_MM * tesla
     hop_mm = min(_HOP_MM, _HOP_VOXELS * min(dx, dy, dz))
-    waiting = 1
+    stack[0, WEIGHTS], waiting = first_weight, 1
     while waiting:
         waiting -= 1
+        weight = stack[waiting, WEIGHTS]
+        may_die = weight == first_weight and not tesla
         position, direction, mev = load(stack[waiting])
         key = random_bits(key, 0)
         i, j, k = int(position[0] / dx), int(position[1] / dy), int(position[2] / dz)
@@ -94,6 +100,10 @@ def follow_electron(
             voxel = (k * ny + j) * nx + i
             cell = voxels.cells[voxel, image]
             density, material = matter_in(cell)
+            if cell & FAR_BIT and may_die:
+                if fraction(random_bits(key, 2)) > _FAR_SURVIVAL:
+                    break
+                weight, may_die = weight / _FAR_SURVIVAL, False
             if range_mm < max(_LAST_MM * density, _MIN_WATER_RANGE_MM):
                 energy_tally[voxel, image] += weight * mev
                 break
@@ -152,6 +162,7 @@ def follow_electron(
                     sine = math.sqrt(1 - cosine * cosine)
                     heading = deflected(direction, cosine, sine, tables.azimuth, bits)
                     store(stack[waiting], position, heading, handed_mev)
+                    stack[waiting, WEIGHTS] = weight
                     waiting += 1
                     mev -= handed_mev
                     range_mm, momentum = _water_range_mm(tables, mev), _momentum(mev)

@@ -31,11 +31,13 @@ class Media:
     Attributes:
         density: In g/cm3, of the shape (*grid.shape, images).
         material: Material numbers (see `physics`), of the same shape.
+        body: The mask of where dose is wanted; by default everywhere.
     """
 
     grid: Grid
     density: Array
     material: Array
+    body: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class Simulation:
         setups = {frozenset[int](): media, **(with_bolus or {})}
         self._setups = {bolus: index for index, bolus in enumerate(setups)}
         self._voxels = [
-            Voxels(cells_of(own.density, own.material), (nx, ny, nz), (dx, dy, dz))
+            Voxels(cells_of(own.density, own.material, own.body), (nx, ny, nz), (dx, dy, dz))
             for own in setups.values()
         ]
         # Where bolus fills up a voxel of skin, only the skin's share of the energy counts.

@@ -27,7 +27,7 @@ _SHARED_SOURCES = ("kernels.py", "electrons.py", "physics.py")
 # A waiting particle's row: position, direction, energy and, for a photon, its weight in each image.
 WEIGHTS = 7
 # A cell packs a voxel of one image into 32 bits, as the kernels mostly wait for memory.
-MATERIAL_BITS, UNIFORM_BIT, DENSITY_SHIFT = 0x7F, 0x80, 8
+MATERIAL_BITS, FAR_BIT, UNIFORM_BIT, DENSITY_SHIFT = 0x3F, 0x40, 0x80, 8
 DENSITY_STEP = 2.0**-19
 
 
@@ -35,8 +35,8 @@ class Voxels(NamedTuple):
     """Images on one axial grid. Positions are (x, y, z) millimetres from its outer corner.
 
     Attributes:
-        cells: By flat voxel index and image: the density, the material number, and whether the
-            neighbours have about the same density.
+        cells: By flat voxel index and image: the density, the material number, whether the
+            neighbours have about the same density, and whether it is far from the body.
         counts: Voxels along x, y and z.
         size_mm: Of a voxel, along x, y and z.
     """

@@ -33,6 +33,7 @@ from synthct.dosimetry.physics import (
     COMPTON_QUANTILES,
     COMPTON_ROW_STEP,
     ELECTRON_MEV,
+    KERMA,
     KNOCK_ON_MEV,
     MAX_MEV,
     MIN_MEV,
@@ -51,6 +52,7 @@ Products: TypeAlias = tuple[Vector, float, Vector, float]
 _SAMPLE_MM = 10.0  # Between the samples of attenuation along a ray.
 # Softer photons hand less energy to each electron, so they need fewer sites for the same noise.
 _FULLY_SPLIT_MEV, _LEAST_SPLIT = 2.0, 0.3
+_SOFT_MEV = 0.4  # Below this, electrons go under 0.7 mm, and a site deposits their mean energy.
 # Russian roulette. Photons below _CHEAP_MEV matter less, so they are kept fewer and heavier.
 _CHEAP_MEV = 0.6
 _LIGHTEST_RAY = 0.4
@@ -96,6 +98,10 @@ def transport(
             pair_chance = attenuation[WATER, PAIR] / attenuation[WATER, TOTAL]
             pair_chance *= mev > 2 * ELECTRON_MEV
             lightest_ray = _LIGHTEST_RAY * _usual_weight(mev)
+            is_soft = mev < _SOFT_MEV
+            local, lightest_site = (
+                (KERMA, _usual_weight(mev)) if is_soft else (PHOTO, _LIGHTEST_SITE)
+            )
             reached_mm, exit_mm = _span_inside(voxels, start, direction)
             sites = 2
             while reached_mm + leg_mm < exit_mm:
@@ -115,10 +121,10 @@ def transport(
                 for image in range(images):
                     density, material = matter_in(voxels.cells[voxel, image])
                     exposure = ray[image] * spacing_mm * density
-                    energy_tally[voxel, image] += exposure * attenuation[material, PHOTO] * mev
+                    energy_tally[voxel, image] += exposure * attenuation[material, local] * mev
                     event = attenuation[material, PAIR if is_pair else COMPTON]
                     site[image] = exposure * event / chance
-                if not _survives(site, _LIGHTEST_SITE, random_bits(site_key, 1)):
+                if not _survives(site, lightest_site, random_bits(site_key, 1)):
                     continue
 
                 event_key = random_bits(site_key, 2)
@@ -129,7 +135,7 @@ def transport(
                 # One annihilation photon of double weight, from this site, stands for both.
                 copies = 2 if is_pair else 1
                 axis, spare = field_axis, stack[waiting:-2]
-                for particle in range(copies):
+                for particle in range(0 if is_soft else copies):
                     particle_key = random_bits(site_key, 4 + particle)
                     for image in range(images):
                         store(spare[0], position, heading, charged_mev)

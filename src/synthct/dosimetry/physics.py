@@ -45,7 +45,7 @@ PHOTON_ROWS_PER_LOG = (ROWS - 2) / math.log(MAX_MEV / MIN_MEV)
 ROWS_PER_ROOT_MEV = (ROWS - 2) / math.sqrt(MAX_MEV)
 ROWS_PER_ROOT_MM = (ROWS - 2) / math.sqrt(_MAX_RANGE_MM)
 COMPTON_ROW_STEP, COMPTON_QUANTILES = 16, 127
-TOTAL, COMPTON, PAIR, PHOTO = range(4)
+TOTAL, COMPTON, PAIR, PHOTO, KERMA = range(5)
 RANGE_RATE, SCATTERING, COLLISION_SHARE = range(3)
 
 HINGE_STRENGTH = 0.35
@@ -60,7 +60,7 @@ class Tables(NamedTuple):
     """What the kernels look up.
 
     Attributes:
-        photon: By log energy, material and process: attenuation.
+        photon: By log energy, material and process: attenuation, and the energy transferred.
         compton: By root energy, in coarser rows: quantiles of 1 - cosine of the photon's turn.
         range_mm: By root energy: an electron's range in water.
         energy_mev: By root range: the inverse.
@@ -92,7 +92,7 @@ def tables() -> Tables:
     row_range_mm = (rows / ROWS_PER_ROOT_MM) ** 2
     azimuth = 2 * np.pi * (rows + 0.5) / ROWS
     arrays = (
-        np.stack([sum(processes), *processes], axis=-1),
+        np.stack([sum(processes), *processes, _kerma_share(photon_mev).T], axis=-1),
         _compton_quantiles((np.arange(0, ROWS + 1, COMPTON_ROW_STEP) / ROWS_PER_ROOT_MEV) ** 2),
         np.interp((rows / ROWS_PER_ROOT_MEV) ** 2, mev, range_mm),
         np.interp(row_range_mm, range_mm, mev),
@@ -121,14 +121,19 @@ def electrons_per_gram() -> Floats:
 
 def water_kerma_mev_per_mm(mev: Floats) -> Floats:
     """Return the energy that a photon hands to electrons per millimetre of water."""
+    return np.asarray(_kerma_share(mev)[WATER] * mev)
+
+
+def _kerma_share(mev: Floats) -> Floats:
+    """Return the share of its energy that a photon hands to electrons per mm, by material."""
     cosine, weight = np.polynomial.legendre.leggauss(128)
     kept, klein_nishina = _klein_nishina(mev, cosine)
     klein_nishina *= weight
     handed = (klein_nishina * (1 - kept)).sum(axis=1) / klein_nishina.sum(axis=1)
     return np.asarray(
-        coefficients("compton", mev)[WATER] * handed * mev
-        + coefficients("pair", mev)[WATER] * (mev - 2 * ELECTRON_MEV)
-        + coefficients("photo", mev)[WATER] * mev
+        coefficients("compton", mev) * handed
+        + coefficients("pair", mev) * (1 - 2 * ELECTRON_MEV / mev)
+        + coefficients("photo", mev)
     )
 
 

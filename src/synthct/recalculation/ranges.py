@@ -1,9 +1,11 @@
 """Trace proton spots, or rays to a target, through two images of stopping power."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from synthct.core.grid import Floats
 from synthct.core.plan import ProtonBeam
@@ -31,6 +33,7 @@ class Rays:
         shift_mm: How much deeper that is on the synthetic CT.
         is_tested: False if it crosses a part that only one image shows, or an override.
         leaves_body: For a spot, whether it goes right through the patient on the reference.
+        shared_mm: The water that it crosses outside the body, where only one image shows any.
     """
 
     name: str
@@ -43,6 +46,7 @@ class Rays:
     shift_mm: Floats
     is_tested: Array
     leaves_body: Array
+    shared_mm: Floats
 
 
 class Tracer:
@@ -78,6 +82,7 @@ class Tracer:
             *(beam.spots_mm, beam.weights, starts + before[:, None] * directions),
             *(before - skin_mm, np.clip(after - before, -range_mm, range_mm)),
             *(untested_mm < _UNTESTED_MM, before > exit_mm),
+            self._shared_mm(starts, directions, before),
         )
         angles = float(beam.gantry_deg[0] % 360), float(beam.couch_deg[0] % 360)
         return Rays(beam.name, *angles, *(column[used] for column in columns))
@@ -96,5 +101,12 @@ class Tracer:
             view_mm = (points_mm - points_mm.mean(axis=0)) @ axes[:, :2]
             yield Rays(
                 *(f"Gantry {gantry_deg}", gantry_deg, 0, view_mm, ones, points_mm),
-                *(before, after - before, is_tested, ones < 0),
+                *(before, after - before, is_tested, ones < 0, self._shared_mm(points_mm, outward)),
             )
+
+    def _shared_mm(
+        self, starts: Floats, directions: Floats, length_mm: ArrayLike = math.inf
+    ) -> Floats:
+        if (shared := self._patient.shared) is None:
+            return np.zeros(len(starts))
+        return trace(shared.density, starts, directions, length_mm=length_mm).integral_mm

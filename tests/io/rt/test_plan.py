@@ -121,3 +121,47 @@ def test_an_arc_against_its_stated_direction_is_refused(dataset, beam, tmp_path)
     beam.ControlPointSequence[2].GantryAngle = 8
     with pytest.raises(InputError, match="against its rotation direction"):
         read_plan(saved(dataset, tmp_path))
+
+
+@pytest.mark.parametrize(("first", "last"), [(None, 30), (10, 30)])
+def test_table_travel_is_refused_whether_relative_or_absolute(dataset, beam, tmp_path, first, last):
+    start, end = beam.ControlPointSequence
+    start.TableTopLongitudinalPosition, end.TableTopLongitudinalPosition = first, first or 0
+    read_plan(saved(dataset, tmp_path))
+    end.TableTopLongitudinalPosition = last
+    with pytest.raises(InputError, match="changing TableTopLongitudinalPosition"):
+        read_plan(saved(dataset, tmp_path))
+
+
+def test_wedges_blocks_and_bolus_are_read(dataset, beam, tmp_path):
+    beam.WedgeSequence = [item(WedgeNumber=1, WedgeType="MOTORIZED", WedgeOrientation=90)]
+    for point, place in zip(beam.ControlPointSequence, ("IN", "OUT"), strict=True):
+        point.WedgePositionSequence = [item(ReferencedWedgeNumber=1, WedgePosition=place)]
+    beam.BlockSequence = [item(BlockType="APERTURE", BlockData=[0, 1, 9, 2, 5, 8])]
+    beam.ReferencedBolusSequence = [item(ReferencedROINumber=7)]
+    (read,) = read_plan(saved(dataset, tmp_path)).beams
+    (wedge,), (block,) = read.wedges, read.blocks
+    assert (wedge.angle_deg, wedge.orientation_deg, wedge.is_in.tolist()) == (60, 90, [True, False])
+    assert (block.outline_mm.tolist(), block.is_aperture) == ([[0, 1], [9, 2], [5, 8]], True)
+    assert read.bolus == {7}
+
+
+@pytest.mark.parametrize(
+    ("maker", "stated", "expected"),
+    [
+        ("ViewRay, Inc.", (-9, -2, 3, 8), [[-9, -2], [3, 8]]),
+        ("ViewRay, Inc.", (4, 8, -9, -2), [[4, -9], [8, -2]]),
+        ("ViewRay, Inc.", (8, 4, -9, -2), None),
+        ("Another", (4, 8, -9, -2), None),
+    ],
+)
+def test_leaves_never_cross(dataset, beam, tmp_path, maker, stated, expected):
+    dataset.Manufacturer = maker
+    beam.BeamLimitingDeviceSequence = [device("MLCX", [-9, 0, 9])]
+    beam.ControlPointSequence[0].BeamLimitingDevicePositionSequence = positions(MLCX=stated)
+    if expected:
+        (leaves,) = read_plan(saved(dataset, tmp_path)).beams[0].collimators
+        assert leaves.positions_mm[0].tolist() == expected
+    else:
+        with pytest.raises(InputError, match="leaves or jaws that cross"):
+            read_plan(saved(dataset, tmp_path))

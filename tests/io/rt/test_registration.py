@@ -7,6 +7,9 @@ from support.rt_shapes import centred_grid, dicom_series, validator_errors
 from synthct import InputError
 from synthct.core.frames import frame_change
 from synthct.core.grid import transform_points
+from synthct.core.provenance import Provenance
+from synthct.io.dicom.ct_series import write_ct_series
+from synthct.io.images import read_scan
 from synthct.io.rt.objects import item
 from synthct.io.rt.registration import read_registration, write_registration
 
@@ -67,4 +70,27 @@ def test_a_deformable_registration_is_refused_by_name(path):
     dataset.SOPClassUID = pydicom.uid.DeformableSpatialRegistrationStorage
     dataset.save_as(path)
     with pytest.raises(InputError, match="Deformable"):
+        read_registration(path)
+
+
+def test_a_reg_that_names_only_images_is_matched_to_their_scans(path):
+    dataset = pydicom.dcmread(path)
+    for entry in dataset.RegistrationSequence:
+        del entry.FrameOfReferenceUID
+    dataset.save_as(path)
+    with pytest.raises(InputError, match="does not link them"):
+        marker_in_fixed(path)
+    moving = read_scan(path.parent / "1.2")
+    write_ct_series(
+        moving.volume, path.parent / "sct", source=moving, provenance=Provenance("test", "pass")
+    )
+    for scan in (moving, read_scan(path.parent / "sct")):
+        assert marker_in_fixed(read_registration(path).among(scan)) == pytest.approx([10, 5, 3])
+
+
+def test_the_raw_data_export_of_xvi_is_named(path):
+    dataset = pydicom.dcmread(path)
+    dataset.SOPClassUID = pydicom.uid.RawDataStorage
+    dataset.save_as(path)
+    with pytest.raises(InputError, match=r"Elekta XVI.*Spatial Registration"):
         read_registration(path)

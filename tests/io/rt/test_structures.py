@@ -169,3 +169,10 @@ def test_public_structure_sets_load(public_data):
     (tumour,) = read_structures(folder / "CT_RTSTRUCT.dcm").structures
     with pytest.raises(InputError, match="different frames"):
         rasterise(tumour, read_scan(folder / "CT").grid)
+
+
+def test_a_set_cut_before_its_observations_is_refused(public_data, tmp_path):
+    whole = (public_data("dicompyler-breast") / "rtss.dcm").read_bytes()
+    (tmp_path / "cut.dcm").write_bytes(whole[: whole.rindex(b"\x06\x30\x80\x00")])
+    with pytest.raises(InputError, match="cut short"):
+        read_structures(tmp_path / "cut.dcm")

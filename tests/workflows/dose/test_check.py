@@ -23,7 +23,7 @@ from synthct.io.images import read_scan, write_image
 from synthct.io.rt.dose import read_dose
 from synthct.io.rt.registration import write_registration
 from synthct.qa.dose.validity import copied_check, gas_check
-from synthct.recalculation.densities import density_image
+from synthct.recalculation.densities import density_image, on_dose_grid
 from synthct.workflows.inputs import read_ct
 
 QUICK = DoseSettings(voxel_mm=4, noise_percent=50, max_histories=20_000)
@@ -82,12 +82,15 @@ def test_missing_bone_fails_by_the_attenuation_that_it_would_have_given():
     assert result.verdict == "fail"
 
 
-def test_a_slab_of_lung_stays_and_the_couch_goes():
+def test_a_slab_of_lung_is_body_and_the_couch_counts_but_is_not():
     voxels = np.full((20, 60, 60), -1000.0)
-    voxels[:, 8:44, 10:50], voxels[:, 20:32, 10:50], voxels[:, 54, 2:58] = 0, -700, 200
+    voxels[:, 8:44, 10:50], voxels[:, 20:32, 10:50], voxels[:, 54, 2:58] = 0, -700, 0
     ct = read_ct(Volume(voxels, Grid.from_axes(voxels.shape, spacing_mm=(3, 3, 3))), name="CT")
-    density = density_image(ct, load_density_curve(), QUICK).density.array
-    assert density[density > 0.01].sum() == pytest.approx(20 * 40 * (24 + 12 * 0.3), rel=0.01)
+    curve, settings = load_density_curve(), QUICK.changed(voxel_mm=3)
+    patient = on_dose_grid([density_image(ct, curve, settings)], StructureSet(()), curve, settings)
+    density = patient.densities[0].array
+    assert density[patient.body].sum() == pytest.approx(20 * 40 * (24 + 12 * 0.3), rel=0.01)
+    assert density[~patient.body & (density > 0.01)].sum() == pytest.approx(20 * 56)
 
 
 def test_an_external_completes_the_outline_of_its_own_ct_only():

@@ -1,4 +1,5 @@
 import csv
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,9 @@ import synthct
 from synthct import InputError
 from synthct.core.dose import Dose
 from synthct.core.frames import FrameLinks
-from synthct.core.structures import StructureSet
+from synthct.core.structures import Structure, StructureSet
 from synthct.io.images import write_image
-from synthct.io.rt.dose import write_dose
+from synthct.io.rt.dose import read_dose, write_dose
 from synthct.qa.dose.cohort import summarise_comparisons
 from synthct.qa.dose.comparison import compare_doses
 
@@ -116,9 +117,9 @@ def test_a_cohort_can_be_a_folder_and_keeps_no_volumes(tmp_path):
     assert (found.verdict, found.within_tolerance, found.cases["one"].doses) == ("pass", 1, None)
 
 
-def test_without_structures_the_target_is_not_checked():
+def test_without_a_target_nothing_passes():
     found = synthct.dose.compare(DOSE, scaled(1.01))
-    assert [check.status for check in found.checks] == ["not checked", "pass"]
+    assert [check.status for check in found.checks] == ["review", "pass"]
     assert np.nanmax(found.analysis.map(found.tolerances.gamma.criterion).array) == pytest.approx(
         0.5, abs=0.01
     )
@@ -184,7 +185,7 @@ def test_a_target_exactly_at_a_limit_is_within_it(percent, status):
 def test_gamma_must_pass_in_95_percent(columns, verdict):
     reference = FLAT.with_array(np.where(np.arange(100) < columns, 40, FLAT.array))
     found = synthct.dose.compare(reference, FLAT)
-    assert (found.gamma["2%/2mm"], found.verdict) == (100 - columns, verdict)
+    assert (found.gamma["2%/2mm"], found.checks[1].status) == (100 - columns, verdict)
 
 
 @pytest.mark.parametrize(("columns", "verdict"), [(1, "pass"), (2, "review")])
@@ -195,7 +196,10 @@ def test_one_percent_may_lie_beyond_a_grid(columns, verdict):
 
 @pytest.mark.parametrize(("fitting", "refused"), [(0.601, 0.599), (2.899, 2.901)])
 def test_the_maximum_must_fit_the_prescription(fitting, refused):
-    assert synthct.dose.compare(FLAT, FLAT, prescription=50 / fitting).verdict == "pass"
+    assert (
+        synthct.dose.compare(FLAT, FLAT, structures=ALL, prescription=50 / fitting).verdict
+        == "pass"
+    )
     with pytest.raises(InputError, match="does not fit"):
         synthct.dose.compare(FLAT, FLAT, prescription=50 / refused)
 
@@ -228,3 +232,67 @@ def test_a_cohorts_doses_may_be_in_two_files_each(tmp_path):
     for name in ("reference", "evaluated"):
         sitk.WriteImage(synthct.to_simpleitk(DOSE), tmp_path / "one" / f"{name}.mhd")
     assert synthct.dose.compare(tmp_path).cases["one"].gamma["1%/1mm"] == 100
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"PTV_6000": "ORGAN", "Brain - PTV": "ORGAN", "PTV1_WALL": "ORGAN"}, ["PTV_6000"]),
+        ({"Prostate_PTV": "", "Ring_PTV": "", "Bladder-PTV": "", "CTV": ""}, ["Prostate_PTV"]),
+        ({"High": "PTV", "ptv 4 and 5": "ORGAN", "PTV_low": ""}, ["High", "PTV_low"]),
+        ({"PTV_opt": "CONTROL", "Tumour GTV": "ORGAN"}, ["Tumour GTV"]),
+    ],
+)
+def test_targets_are_found_by_type_or_name(stated, expected):
+    listed = [Structure(name, MASKS["PTV_60"], kind) for name, kind in stated.items()]
+    found = synthct.dose.compare(DOSE, scaled(0.967), structures=StructureSet(tuple(listed)))
+    assert (found.targets, found.verdict) == (expected, "fail")
+
+
+def test_a_goal_that_is_met_on_the_reference_only_needs_review(cli, folder):
+    mean_gy = DOSE.array[MASKS["Rectum"].array].mean()
+    (folder / "limits.toml").write_text(
+        f"[goals]\nrectum = ['Mean < {1.002 * mean_gy:.3f} Gy', 'V1Gy < 1%', 'D0.03cc']\n"
+        "PTV_60 = 'D95% > 10 Gy'\nBladder = ['Max < 60 Gy']"
+    )
+    options = ("--tolerances", folder / "limits.toml", "--report", folder / "goals.html")
+    result = compare(cli, folder, "near", *options, "--json").json
+    mean, volume, hottest = result["structures"]["Rectum"]["goals"]
+    assert (mean["reference"], mean["evaluated"]) == pytest.approx(
+        (mean_gy, 1.005 * mean_gy), rel=1e-3
+    )
+    assert (volume["met_on_reference"], hottest["met_on_reference"]) == (False, None)
+    assert result["verdict"] == "review"
+    assert ["is met on the reference only" in reason for reason in result["reasons"]] == [True]
+    page = (folder / "goals.html").read_text(encoding="utf-8")
+    assert "reference only</td>" in page
+    assert "goals for Bladder, but no such structure" in page
+
+    (folder / "limits.toml").write_text("[goals]\nRectum = ['V20 < 30']")
+    assert (
+        "limits.toml: goals: 'V20 < 30' is not a goal"
+        in compare(cli, folder, "near", *options[:2]).err
+    )
+
+
+def test_a_structure_in_another_frame_is_skipped_and_listed():
+    here, there = sphere(8, name="PTV", frame_uid="1.1"), sphere(8, name="Lesion", frame_uid="1.2")
+    found = synthct.dose.compare(DOSE, DOSE, structures=StructureSet((here, there)))
+    assert (found.verdict, list(found.structures)) == ("pass", ["PTV"])
+    assert any("Skipped the structure 'Lesion'" in note for note in found.notes)
+    boost = StructureSet((here, replace(there, kind="PTV")))
+    assert synthct.dose.compare(DOSE, DOSE, structures=boost).verdict == "review"
+    with pytest.raises(InputError, match="different frames"):
+        synthct.dose.compare(DOSE, DOSE, structures=boost, target="lesion")
+
+
+def test_a_folder_gives_the_plans_dose_or_else_the_sum_of_its_beams(public_data, tmp_path):
+    given = public_data("faults") / "plan-and-beam-doses" / "RD"
+    whole = read_dose(given / "plan.dcm").volume.array
+    assert np.array_equal(read_dose(given).volume.array, whole)
+    for file in given.glob("beam*"):
+        shutil.copy(file, tmp_path)
+    assert read_dose(tmp_path).volume.array == pytest.approx(whole, abs=0.01)
+    shutil.copy(given / "beam0.dcm", tmp_path / "again.dcm")
+    with pytest.raises(InputError, match="4 RTDOSE files"):
+        read_dose(tmp_path)

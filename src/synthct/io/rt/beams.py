@@ -69,9 +69,9 @@ def read_beam(
         collimators=collimators,
         wedges=tuple(
             _wedge(wedge, points, collimators)
-            for wedge in counted(item, "WedgeSequence", "NumberOfWedges")
+            for wedge in counted(item, "wedge", "WedgeSequence", "NumberOfWedges")
         ),
-        blocks=tuple(map(_block, counted(item, "BlockSequence", "NumberOfBlocks"))),
+        blocks=tuple(map(_block, counted(item, "block", "BlockSequence", "NumberOfBlocks"))),
         bolus=bolus_numbers(item),
     )
 

@@ -45,11 +45,11 @@ def require_supported(
             raise BeamError(f"has a changing {keyword}, {UNSUPPORTED}")
 
 
-def counted(item: Dataset, sequence: str, count: str) -> list[Dataset]:
+def counted(item: Dataset, device: str, sequence: str, count: str) -> list[Dataset]:
     """Return a sequence's items, if there are as many as the beam says."""
     found = items(item, sequence)
     if (number(item, count) or 0) > len(found):
-        raise BeamError(f"has fewer items in its {sequence} than its {count}. {DAMAGED}")
+        raise BeamError(f"has a {device} that it does not describe. {DAMAGED}")
     return found
 
 
@@ -59,7 +59,7 @@ def isocentres(points: Sequence[Dataset]) -> Floats | None:
 
 
 def bolus_numbers(item: Dataset) -> frozenset[int]:
-    listed = counted(item, "ReferencedBolusSequence", "NumberOfBoli")
+    listed = counted(item, "bolus", "ReferencedBolusSequence", "NumberOfBoli")
     return frozenset(int(values([bolus], "ReferencedROINumber")[0]) for bolus in listed)
 
 

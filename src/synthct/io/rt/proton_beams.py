@@ -69,7 +69,7 @@ def read_proton_beam(item: Dataset, *, name: str, position: str | None) -> Proto
 
 def _upstream_mm(item: Dataset, points: Sequence[Dataset]) -> Floats:
     """Return the water-equivalent thickness in the beam at each control point."""
-    shifters = counted(item, "RangeShifterSequence", "NumberOfRangeShifters")
+    shifters = counted(item, "range shifter", "RangeShifterSequence", "NumberOfRangeShifters")
     if len(items(points[0], "RangeShifterSettingsSequence")) < len(shifters):
         raise BeamError(f"does not say whether its range shifter is in the beam. {DAMAGED}")
     stated: dict[tuple[str, float | None], float] = {}

@@ -12,7 +12,6 @@ from synthct.qa.dose.tolerances import RangeTolerances
 from synthct.recalculation.ranges import Rays
 
 _MOST_UNTESTED_PERCENT = 10.0
-_MOST_LEAVING_PERCENT = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +25,7 @@ class BeamRange:
         beyond_tolerance_percent: The share of the weight whose shift exceeds the tolerance.
         untested_percent: The share that crosses what only one image shows, or an override.
         leaves_body_percent: The share of protons that go right through the patient.
+        outside_body_mm: The mean of `Rays.shared_mm`.
     """
 
     name: str
@@ -38,6 +38,7 @@ class BeamRange:
     beyond_tolerance_percent: float
     untested_percent: float
     leaves_body_percent: float
+    outside_body_mm: float
     verdict: Verdict
     rays: Rays = field(repr=False, metadata=NOT_IN_JSON)
 
@@ -59,6 +60,7 @@ def beam_range(rays: Rays, limits: RangeTolerances) -> BeamRange:
         beyond_tolerance_percent=beyond,
         untested_percent=100 * mean(1 - rays.is_tested),
         leaves_body_percent=100 * mean(rays.leaves_body),
+        outside_body_mm=mean(rays.shared_mm),
         verdict=verdict,
         rays=rays,
     )
@@ -69,7 +71,9 @@ def worst_first(beams: Sequence[BeamRange]) -> list[BeamRange]:
     return sorted(beams, key=lambda beam: (order.index(beam.verdict), -beam.p95_shift_mm))
 
 
-def range_checks(beams: Sequence[BeamRange], limits: RangeTolerances) -> list[Check]:
+def range_checks(
+    beams: Sequence[BeamRange], limits: RangeTolerances, *, has_spots: bool
+) -> list[Check]:
     """Judge the worst beam, and whether the rays could have shown a fault."""
     worst = worst_first(beams)[0]
     x, y, z = worst.rays.end_mm[
@@ -92,11 +96,12 @@ def range_checks(beams: Sequence[BeamRange], limits: RangeTolerances) -> list[Ch
         Check("range", worst.verdict, message, (x, y, z)),
         Check("extent tested", status, extent),
     ]
-    leaving = max(beams, key=lambda beam: beam.leaves_body_percent)
-    if leaving.leaves_body_percent > _MOST_LEAVING_PERCENT:
+    if lent := max(beams, key=lambda beam: beam.outside_body_mm).outside_body_mm:
         message = (
-            f"{leaving.leaves_body_percent:.0f}% of {leaving.name} goes right through the patient. "
-            "Check that the plan belongs to these images."
+            "Only one image shows matter outside the body that the rays cross, such as a couch or "
+            f"mask. It counts in both, and is worth up to {lent:.1f} mm of water in a beam."
         )
-        checks.append(Check("overshoot", "review", message))
+        matters = has_spots and lent > limits.mean_review_mm
+        message += " If it is there at treatment, planning needs a structure for it." * matters
+        checks.append(Check("outside the body", "review" if matters else "pass", message))
     return checks

@@ -118,11 +118,18 @@ def range(
     notes = [*pair.notes, *pair.contours.notes, *(placed.notes if placed else ()), *patient.notes]
     if stopping_curve is None:
         notes.append("The stopping-power curve is generic. Pass your own as --stopping-curve.")
-    if patient.shared and patient.shared.density.array.any():
-        shown = pair.labels[patient.shared.shown_by]
-        notes.append(f"Matter outside the body that only one image ({shown}) shows counts in both.")
+    notes += [
+        f"{beam.leaves_body_percent:.0f}% of {beam.name} goes right through the patient, and is "
+        "followed on as if in water."
+        for beam in beams
+        if beam.leaves_body_percent >= 1
+    ]
     result = RangeCheck(
-        checks=[*range_checks(beams, limits.range), *pair.checks, *left_out_checks(pair.contours)],
+        checks=[
+            *range_checks(beams, limits.range, has_spots=bool(protons)),
+            *pair.checks,
+            *left_out_checks(pair.contours),
+        ],
         method=_PROTONS if protons else _DEPTH,
         measure=measure,
         labels=pair.labels,
