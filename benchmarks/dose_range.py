@@ -1,14 +1,19 @@
-"""Range shifts behind slabs, against the Bragg peaks that plastimatch calculates.
+"""Range shifts behind slabs, against the Bragg peaks that the Monte Carlo code MCsquare gives.
 
-Each program uses its own generic curve from HU to stopping power. Needs `plastimatch`.
+python benchmarks/dose_range.py FOLDER, which holds MCsquare_linux and its Materials. The
+`opentps-core` wheel has both. MCsquare gets the tissues of Schneider et al. (2000); synthct uses
+its generic stopping-power curve.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import cyclopts
 import numpy as np
+import SimpleITK as sitk
 from common import ROOT, public_data, timed_command
 
 import synthct
@@ -16,67 +21,90 @@ import synthct
 sys.path.append(str(ROOT / "tests"))
 from support.rt_plans import proton_dataset, saved
 
-SLABS_HU = {"bone": 1000, "lung": -700, "air": -1000}
-GRID = synthct.Grid.from_axes((41, 320, 41), spacing_mm=(2, 1, 2), origin_mm=(-40, -59.5, -40))
-COMMANDS = """[PLAN]
-patient={folder}/{name}.mha
-dose_out={folder}/dose.mha
-dose_prescription=1
-[BEAM]
-flavor=a
-homo_approx=n
-source=0 -2000 0
-isocenter=0 0 0
-aperture_up=0 0 1
-aperture_offset=1500
-aperture_origin=-10 -10
-aperture_resolution=21 21
-aperture_spacing=1 1
-ray_step=0.25
-[PEAK]
-energy={mev}
-spread=1
-weight=1
+# HU, g/cm3 and the number in MCsquare's list of materials.
+TISSUES = {"air": (-1000, 0.0012, 13), "lung": (-700, 0.31, 40), "water": (0, 1, 17), "bone": (1000, 1.609, 57)}
+GRID = synthct.Grid.from_axes((41, 400, 41), spacing_mm=(2, 1, 2), origin_mm=(-40, -59.5, -40))
+CONFIG = """Num_Threads 2
+RNG_Seed 1
+Num_Primaries 1e5
+CT_File ct.mhd
+HU_Density_Conversion_File density.txt
+HU_Material_Conversion_File material.txt
+BDL_Machine_Parameter_File beam.txt
+BDL_Plan_File plan.txt
+Output_Directory out
+Dose_MHD_Output True
 """
+BEAM = """--UPenn beam model (double gaussian)--
+
+Nozzle exit to Isocenter distance
+100
+
+SMX to Isocenter distance
+2000
+
+SMY to Isocenter distance
+2500
+
+Beam parameters
+2 energies
+
+NominalEnergy and its parameters
+""" + "".join(f"{mev} {mev} 0.5 1e8 1 {'3 0.002 0.3 ' * 2}0 {'3 0.002 0.3 ' * 2}\n" for mev in (60, 240))
+PLAN = """#TREATMENT-PLAN-DESCRIPTION|#PlanName|slab|#NumberOfFractions|1|##FractionID|1
+##NumberOfFields|1|###FieldsID|1|#TotalMetersetWeightOfAllFields|1||#FIELD-DESCRIPTION|###FieldID|1
+###FinalCumulativeMeterSetWeight|1|###GantryAngle|0|###PatientSupportAngle|0|###IsocenterPosition
+41 340 41|###NumberOfControlPoints|1||#SPOTS-DESCRIPTION|####ControlPointIndex|1|####SpotTunnedID|1
+####CumulativeMetersetWeight|1|####Energy (MeV)|{mev}|####NbOfScannedSpots|1|####X Y Weight|0 0 1
+""".replace("|", "\n")
 
 
-def tank(slab_hu):
-    """Water with a slab that is 20 mm thick and begins 20 mm deep."""
+def tank(slab):
+    """Water from y = -40 mm on, with a slab that is 20 mm thick and begins 20 mm deep."""
     voxels = np.full(GRID.shape, -1000, np.float32)
     voxels[2:-2, 20:-5, 2:-2] = 0
-    voxels[6:-6, 40:60, 6:-6] = slab_hu
+    voxels[6:-6, 40:60, 6:-6] = TISSUES[slab][0]
     return synthct.Volume(voxels, GRID)
 
 
-def distal_80_mm(folder, name, mev):
-    (folder / "plan.txt").write_text(COMMANDS.format(folder=folder, name=name, mev=mev))
-    subprocess.run(["plastimatch", "dose", folder / "plan.txt"], check=True, capture_output=True)
-    curve = synthct.read_scan(folder / "dose.mha").volume.array[18:23, :, 18:23].sum(axis=(0, 2))
+def distal_80_mm(mcsquare, folder, slab, mev):
+    """Return its depth below the water's surface. MCsquare's y runs the other way."""
+    image = sitk.GetImageFromArray(tank(slab).array[:, ::-1])
+    image.SetSpacing((2, 1, 2))
+    sitk.WriteImage(image, folder / "ct.mhd")
+    files = {"config": CONFIG, "beam": BEAM, "plan": PLAN.format(mev=mev)}
+    files["density"] = "".join(f"{hu} {density}\n" for hu, density, _ in TISSUES.values())
+    files["material"] = "".join(f"{hu - 50} {number}\n" for hu, _, number in TISSUES.values())
+    for name, text in files.items():
+        (folder / f"{name}.txt").write_text(text)
+    environment = {**os.environ, "MCsquare_Materials_Dir": str(mcsquare / "Materials")}
+    subprocess.run([mcsquare / "MCsquare_linux"], cwd=folder, env=environment, check=True, capture_output=True)
+    curve = sitk.GetArrayFromImage(sitk.ReadImage(folder / "out" / "Dose.mhd")).sum(axis=(0, 2))
+    curve = curve[::-1][20:-5]
     last = np.flatnonzero(curve > 0.8 * curve.max())[-1]
-    return last + (curve[last] - 0.8 * curve.max()) / (curve[last] - curve[last + 1])
+    return last + 0.5 + (curve[last] - 0.8 * curve.max()) / (curve[last] - curve[last + 1])
 
 
-def main():
+def main(mcsquare: Path):
+    """Print both programs' ranges in water and shifts behind slabs, then time a real plan."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for slab, hu in {"water": 0, **SLABS_HU}.items():
-            synthct.write_image(tank(hu), folder / f"{slab}.mha")
-        for mev in (100, 160):
-            plan, in_water_mm = (
-                saved(proton_dataset(mev), folder),
-                distal_80_mm(folder, "water", mev),
-            )
-            for slab, hu in SLABS_HU.items():
-                ours = synthct.dose.range(tank(0), tank(hu), plan).beams[0].mean_shift_mm
-                theirs = distal_80_mm(folder, slab, mev) - in_water_mm
-                print(f"{mev} MeV, {slab:4}: {ours:+.2f} mm; plastimatch {theirs:+.2f} mm")
+        for mev in (100, 160, 220):
+            plan = saved(proton_dataset(mev), folder)
+            depths_mm = {slab: distal_80_mm(mcsquare, folder, slab, mev) for slab in TISSUES}
+            for slab, depth_mm in depths_mm.items():
+                (beam,) = synthct.dose.range(tank("water"), tank(slab), plan).beams
+                ours, theirs = beam.mean_shift_mm, depth_mm - depths_mm["water"]
+                if slab == "water":
+                    ours, theirs = beam.mean_depth_mm, depth_mm
+                print(f"{mev} MeV, {slab:5}: {ours:7.2f} mm; MCsquare {theirs:7.2f} mm")
         head = public_data("more-plans") / "proton-head"
         ct = synthct.read_scan(head / "ct.mha").volume
         synthct.write_image(ct.with_array(np.minimum(ct.array, 300)), folder / "sct.mha")
         command = ("dose", "range", head / "ct.mha", folder / "sct.mha", head / "RP.dcm")
-        seconds, _ = timed_command(*command, "-o", folder / "out", statuses=(0, 3))
+        seconds, _ = timed_command(*command, "-o", folder / "range", statuses=(0, 3))
         print(f"Three beams on a head, whole process with its report: {seconds:.1f} s")
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

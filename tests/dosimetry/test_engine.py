@@ -137,6 +137,14 @@ def test_shared_streams_find_the_change_that_independent_runs_find():
     assert change == pytest.approx(alone[1] / alone[0] - 1, abs=0.004)
 
 
+def test_the_dose_to_a_small_cavity_is_that_of_the_water_round_it():
+    """Fano's theorem. A voxel of air that took any of water's share would get a huge dose."""
+    cavity = ball(WATER, 9).array
+    hollow = WATER.with_array(np.where(cavity, np.float32(0.0012), WATER.array))
+    (dose,), _ = doses_of(hollow, region=None, noise_percent=0.05, max_histories=100_000)
+    assert dose[cavity].mean() / dose[TARGET & ~cavity].mean() == pytest.approx(0.9, abs=0.12)
+
+
 def test_a_monitor_unit_gives_a_centigray_at_the_peak_of_the_reference_field():
     grid = Grid.from_axes((20, 30, 20), spacing_mm=(10, 4, 10), origin_mm=(-95, -14, -95))
     water = Volume(np.ones(grid.shape, np.float32), grid)

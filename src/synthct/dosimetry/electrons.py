@@ -183,16 +183,21 @@ def _spread(
     line: Vector,
     mev: float,
 ) -> None:
-    """Deposit evenly along a line. Unlike a point, it changes little between similar images."""
+    """Deposit evenly by mass along a line, which stretches where the matter gets lighter.
+
+    Unlike a point, a line changes little between similar images.
+    """
     (nx, ny, nz), (dx, dy, dz), (i, j, k) = voxels.counts, voxels.size_mm, index
-    done = 0.0
-    while done < 1 and 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
+    per_density = 1 / matter_in(voxels.cells[(k * ny + j) * nx + i, image])[0]
+    done, left = 0.0, 1.0
+    while left > 0 and 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
         to_x = _to_face(start[0], line[0], i, dx)
         to_y = _to_face(start[1], line[1], j, dy)
         to_z = _to_face(start[2], line[2], k, dz)
-        reached = min(min(to_x, to_y), min(to_z, 1.0))
-        energy_tally[(k * ny + j) * nx + i, image] += mev * (reached - done)
-        done = reached
+        reached, voxel = min(to_x, to_y, to_z), (k * ny + j) * nx + i
+        share = min((reached - done) * matter_in(voxels.cells[voxel, image])[0] * per_density, left)
+        energy_tally[voxel, image] += mev * share
+        done, left = reached, left - share
         i += (reached == to_x) * (1 if line[0] > 0 else -1)
         j += (reached == to_y) * (1 if line[1] > 0 else -1)
         k += (reached == to_z) * (1 if line[2] > 0 else -1)
