@@ -22,7 +22,12 @@ sys.path.append(str(ROOT / "tests"))
 from support.rt_plans import proton_dataset, saved
 
 # HU, g/cm3 and the number in MCsquare's list of materials.
-TISSUES = {"air": (-1000, 0.0012, 13), "lung": (-700, 0.31, 40), "water": (0, 1, 17), "bone": (1000, 1.609, 57)}
+TISSUES = {
+    "air": (-1000, 0.0012, 13),
+    "lung": (-700, 0.31, 40),
+    "water": (0, 1, 17),
+    "bone": (1000, 1.609, 57),
+}
 GRID = synthct.Grid.from_axes((41, 400, 41), spacing_mm=(2, 1, 2), origin_mm=(-40, -59.5, -40))
 CONFIG = """Num_Threads 2
 RNG_Seed 1
@@ -50,7 +55,9 @@ Beam parameters
 2 energies
 
 NominalEnergy and its parameters
-""" + "".join(f"{mev} {mev} 0.5 1e8 1 {'3 0.002 0.3 ' * 2}0 {'3 0.002 0.3 ' * 2}\n" for mev in (60, 240))
+""" + "".join(
+    f"{mev} {mev} 0.5 1e8 1 {'3 0.002 0.3 ' * 2}0 {'3 0.002 0.3 ' * 2}\n" for mev in (60, 240)
+)
 PLAN = """#TREATMENT-PLAN-DESCRIPTION|#PlanName|slab|#NumberOfFractions|1|##FractionID|1
 ##NumberOfFields|1|###FieldsID|1|#TotalMetersetWeightOfAllFields|1||#FIELD-DESCRIPTION|###FieldID|1
 ###FinalCumulativeMeterSetWeight|1|###GantryAngle|0|###PatientSupportAngle|0|###IsocenterPosition
@@ -78,7 +85,9 @@ def distal_80_mm(mcsquare, folder, slab, mev):
     for name, text in files.items():
         (folder / f"{name}.txt").write_text(text)
     environment = {**os.environ, "MCsquare_Materials_Dir": str(mcsquare / "Materials")}
-    subprocess.run([mcsquare / "MCsquare_linux"], cwd=folder, env=environment, check=True, capture_output=True)
+    subprocess.run(
+        [mcsquare / "MCsquare_linux"], cwd=folder, env=environment, check=True, capture_output=True
+    )
     curve = sitk.GetArrayFromImage(sitk.ReadImage(folder / "out" / "Dose.mhd")).sum(axis=(0, 2))
     curve = curve[::-1][20:-5]
     last = np.flatnonzero(curve > 0.8 * curve.max())[-1]

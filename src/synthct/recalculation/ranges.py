@@ -27,7 +27,7 @@ class Rays:
 
     Attributes:
         view_mm: X and Y in the beam's-eye view.
-        end_mm: The patient (x, y, z) at which it ends on the reference.
+        end_mm: The patient (x, y, z) at which it stops or leaves the body, on the reference.
         depth_mm: For a spot, from the skin to where it stops on the reference. For a ray to a
             target, the water-equivalent depth there.
         shift_mm: How much deeper that is on the synthetic CT.
@@ -79,7 +79,11 @@ class Tracer:
         # A spot that only one image stops has no end in the other, and counts as a large shift.
         used = (skin_mm > 0) & (np.maximum(before, after) > skin_mm)
         columns: tuple[Array, ...] = (
-            *(beam.spots_mm, beam.weights, starts + before[:, None] * directions),
+            *(
+                beam.spots_mm,
+                beam.weights,
+                starts + np.minimum(before, exit_mm)[:, None] * directions,
+            ),
             *(before - skin_mm, np.clip(after - before, -range_mm, range_mm)),
             *(untested_mm < _UNTESTED_MM, before > exit_mm),
             self._shared_mm(starts, directions, before),

@@ -74,7 +74,9 @@ def goal_checks(structures: Mapping[str, DvhDifference], limits: DoseTolerances)
     judged = [goal for _, goal in results if goal.met_on_reference is not None]
     if judged and not checks:
         met = sum(bool(goal.met_on_reference) for goal in judged)
-        message = f"{met} of {len(judged)} goals are met on the reference, and those on both doses."
+        message = (
+            f"{met} of {len(judged)} goals are met on both doses, and none on the reference only."
+        )
         checks.append(Check("clinical goals", "pass", message))
     present = set(map(name_key, structures))
     if absent := [name for name in limits.goals if name_key(name) not in present]:

@@ -96,7 +96,7 @@ def range_checks(
         Check("range", worst.verdict, message, (x, y, z)),
         Check("extent tested", status, extent),
     ]
-    if lent := max(beams, key=lambda beam: beam.outside_body_mm).outside_body_mm:
+    if (lent := max(beam.outside_body_mm for beam in beams)) >= 0.05:
         message = (
             "Only one image shows matter outside the body that the rays cross, such as a couch or "
             f"mask. It counts in both, and is worth up to {lent:.1f} mm of water in a beam."
