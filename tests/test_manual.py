@@ -66,7 +66,8 @@ SMALL_PAPER_RECIPES = {
 PATCH_FLOW_STEPS = 120
 TEST_PATIENTS = 1
 ROUGH_DOSE = {"voxel_mm": 8.0, "noise_percent": 10.0, "difference_noise_percent": 1.0}
-TOO_SMALL_TO_PASS = "--model flow/"  # Its sCT is still noise, and gets the verdict `fail`.
+# The first model's sCT is still noise, and no tiny model is good enough for a range check.
+MAY_FAIL = ("--model flow/", "dose range")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -150,7 +151,7 @@ def run_command(line, cli, save):
     program, *arguments = shlex.split(re.sub(r"--test \d+", f"--test {TEST_PATIENTS}", line))
     assert program == "synthct", line
     done = cli(*arguments)
-    assert done.status == 0 or (done.status == 3 and TOO_SMALL_TO_PASS in line), (
+    assert done.status == 0 or (done.status == 3 and any(words in line for words in MAY_FAIL)), (
         f"{line}\n{done.out}\n{done.err}"
     )
     if "--example" in arguments:

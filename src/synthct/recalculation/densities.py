@@ -183,7 +183,7 @@ def _padded_slices(body: Array, other: Array, *, slice_mm: float) -> Array:
         first, whole = int(np.argmax(area[way] > 0)), int(np.argmax(is_whole))
         is_cut = area[way][whole] >= _LEAST_CUT_FACE * area.max()
         if is_cut and others[way][:first].any() and (whole - first) * slice_mm <= _LONGEST_CUT_MM:
-            padded[way][:whole] = True
+            padded[way][: whole + 1] = True  # The first whole slice may be averaged with padding.
     return padded
 
 

@@ -82,7 +82,7 @@ def find_overrides(
             if stated is None:
                 notes.append(f"The bolus {name} states no density, and is taken to be water.")
         elif structure.kind == "BOLUS":
-            notes.append(f"The bolus {name} is left out, as no beam references it.")
+            notes.append(f"The bolus {name} is left out, as no beam used here references it.")
             continue
         else:
             outcome = "is applied to every image"

@@ -39,8 +39,7 @@ def share_surroundings(
     for density, own in zip(densities, near, strict=True):
         density[~own & (density < _LIGHTEST_FOAM)] = AIR_DENSITY
         if couch is not None and couch.any() and own.any():
-            rows = _rows_from_couch_down(couch, own)
-            density[:, rows][~own[:, rows]] = AIR_DENSITY
+            density[_from_couch_down(couch, own) & ~own] = AIR_DENSITY
     if len(densities) == 1:
         return None
     outside = [(d > AIR_DENSITY * 2) & ~own for d, own in zip(densities, near, strict=True)]
@@ -61,7 +60,8 @@ def _with_skin(body: Array, grid: Grid) -> Array:
     return grown
 
 
-def _rows_from_couch_down(couch: Array, body: Array) -> slice:
-    """The couch is behind a supine patient, and in front of a prone one."""
+def _from_couch_down(couch: Array, body: Array) -> Array:
+    """Return the couch and all below it: behind a supine patient, and in front of a prone one."""
     rows, own = (np.flatnonzero(mask.any(axis=(0, 2))) for mask in (couch, body))
-    return slice(rows[0], None) if rows.mean() > own.mean() else slice(rows[-1] + 1)
+    down = slice(None, None, 1 if rows.mean() > own.mean() else -1)
+    return np.asarray(np.logical_or.accumulate(couch[:, down], axis=1)[:, down])

@@ -240,6 +240,7 @@ def test_a_cohorts_doses_may_be_in_two_files_each(tmp_path):
         ({"PTV_6000": "ORGAN", "Brain - PTV": "ORGAN", "PTV1_WALL": "ORGAN"}, ["PTV_6000"]),
         ({"Prostate_PTV": "", "Ring_PTV": "", "Bladder-PTV": "", "CTV": ""}, ["Prostate_PTV"]),
         ({"High": "PTV", "ptv 4 and 5": "ORGAN", "PTV_low": ""}, ["High", "PTV_low"]),
+        ({"PTV_Chest_Wall": "", "PTV_Nodes": ""}, ["PTV_Chest_Wall", "PTV_Nodes"]),
         ({"PTV_opt": "CONTROL", "Tumour GTV": "ORGAN"}, ["Tumour GTV"]),
     ],
 )
@@ -247,6 +248,15 @@ def test_targets_are_found_by_type_or_name(stated, expected):
     listed = [Structure(name, MASKS["PTV_60"], kind) for name, kind in stated.items()]
     found = synthct.dose.compare(DOSE, scaled(0.967), structures=StructureSet(tuple(listed)))
     assert (found.targets, found.verdict) == (expected, "fail")
+
+
+def test_a_target_that_reads_as_an_aid_is_never_passed_unseen():
+    here, there = (
+        sampled(lambda x, y, z, at=at: (x - at) ** 2 + y**2 + z**2 < 20, GRID) for at in (-6, 6)
+    )
+    low = DOSE.with_array(np.where(there.array, 0.967 * DOSE.array, DOSE.array))
+    found = synthct.dose.compare(DOSE, low, structures={"PTV_Nodes": here, "Breast-PTV": there})
+    assert [c.status for c in found.checks if "target" in c.name] == ["pass", "review"]
 
 
 def test_a_goal_that_is_met_on_the_reference_only_needs_review(cli, folder):

@@ -81,12 +81,29 @@ def test_a_couch_structure_replaces_the_scanned_couch_even_beyond_the_image():
     assert result.verdict == "pass"
 
 
+def test_a_rail_beside_the_beam_leaves_the_scanned_couch_in_place():
+    rail = slab(COUCH)
+    rail.array[..., :-4] = False
+    support = Structure("Rail", rail, "SUPPORT", DensityOverride("mass", 1.0))
+    result = check(with_slab(COUCH), CT, support, plan=plan_of(gantry=180))
+    assert "12.0 mm of water" in result.reasons[0]
+
+
+def test_thin_matter_is_reviewed_if_only_the_sct_shows_it():
+    sheet = with_slab(slice(7, 8))
+    assert (check(sheet, CT).verdict, check(CT, sheet).verdict) == ("pass", "review")
+    assert [synthct.dose.range(*pair).verdict for pair in ((sheet, CT), (CT, sheet))] == [
+        "pass",
+        "review",
+    ]
+
+
 def test_a_bolus_lies_only_in_the_beams_that_reference_it():
     bolus = Structure("Bolus", slab(BOLUS), "BOLUS", DensityOverride("mass", 1.0), number=7)
     bare = mean_gy(check(CT, CT))
     unused = check(CT, CT, bolus)
     assert mean_gy(unused) == bare
-    assert "The bolus Bolus is left out, as no beam references it." in unused.notes
+    assert "The bolus Bolus is left out, as no beam used here references it." in unused.notes
     covered = plan_of(bolus=frozenset({7}))
     assert mean_gy(check(CT, CT, bolus, plan=covered)) / bare == TWELVE_MM
     both = replace(covered, beams=(*covered.beams, *plan_of().beams))
@@ -97,7 +114,9 @@ def test_a_bolus_lies_only_in_the_beams_that_reference_it():
 
 def test_slices_that_pad_a_short_ct_are_left_out_and_flagged():
     padded = CT.with_array(np.where(np.arange(30)[:, None, None] < 17, CT.array, -1000))
-    result = check(padded, CT)
+    result = synthct.dose.check(
+        padded, CT, plan_of(), structures={"PTV": PTV.region}, settings=QUICK.changed(voxel_mm=6)
+    )
     assert (result.target_difference_percent, result.verdict) == (0, "review")
     assert status_of(result, "extent tested") == "review"
 

@@ -84,6 +84,7 @@ def test_a_range_shifter_counts_while_it_is_in_and_needs_its_thickness(tmp_path)
         ({"RadiationType": "ION"}, "ION radiation"),
         ({"ScanMode": "NONE"}, "scan mode 'NONE'"),
         ({"NumberOfCompensators": 1}, "a compensator"),
+        ({"IonBeamLimitingDeviceSequence": [item(RTBeamLimitingDeviceType="MLCX")]}, "MLCX"),
         ({"NumberOfBlocks": 1}, "aperture"),
     ],
 )

@@ -42,11 +42,11 @@ RECORD_AVERAGED = """
 import os, sys, torch
 from synthct.cli.app import run
 from synthct.workflows.train import command as train
-count = train._count
+count = train._parameter_count
 def recording(network):
     torch.save(network.state_dict(), f"rank{os.environ['RANK']}.pt")
     return count(network)
-train._count = recording
+train._parameter_count = recording
 sys.exit(run(sys.argv[1:]))
 """
 

@@ -24,6 +24,7 @@ _NOT_MODELLED = {
     "a wedge": ("IonWedgeSequence", "NumberOfWedges"),
     "a compensator": ("IonRangeCompensatorSequence", "NumberOfCompensators"),
     "a block or aperture": ("IonBlockSequence", "NumberOfBlocks"),
+    "an applicator": ("ApplicatorSequence",),
     "a range modulator": ("RangeModulatorSequence", "NumberOfRangeModulators"),
 }
 _ENERGIES_MEV = (10.0, 350.0)
@@ -37,6 +38,9 @@ def read_proton_beam(item: Dataset, *, name: str, position: str | None) -> Proto
     if not (mode := text(item, "ScanMode")).startswith("MODULATED"):
         raise BeamError(f"has the scan mode '{mode}'. Only scanned spots can be traced.")
     require_supported(item, points, _NOT_MODELLED)
+    devices = items(item, "IonBeamLimitingDeviceSequence")
+    if kinds := [text(device, "RTBeamLimitingDeviceType") for device in devices]:
+        raise BeamError(f"has jaws or leaves ({', '.join(kinds)}), {UNSUPPORTED}")
     distances_mm = _floats(item, "VirtualSourceAxisDistances")
     if len(distances_mm) != 2 or not (distances_mm > 0).all():
         raise BeamError(f"has no usable VirtualSourceAxisDistances. {DAMAGED}")

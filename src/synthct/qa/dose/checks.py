@@ -11,6 +11,7 @@ from synthct.metrics.gamma import GammaCriterion, GammaDetails
 from synthct.qa.dose.structure_names import is_target
 from synthct.qa.dose.tolerances import DoseTolerances
 
+_LEAST_TARGET_DOSE = 0.6  # Of the prescription; the lowest level of a plan gets more.
 _UNCOVERED_SHARE = 0.01
 _WHOLE_PLAN = (None, "PLAN", "MULTI_PLAN", "FRACTION", "RECORD")
 
@@ -44,6 +45,22 @@ def judge_targets(
     return percent, Check(
         "target dose", status, f"{words} (review above {review:g}%, fail above {fail:g}%)."
     )
+
+
+def doubtful_target_checks(
+    others: Mapping[str, DvhDifference], limits: DoseTolerances, *, prescription_gy: float
+) -> list[Check]:
+    """Ask for review if a structure that is named like a target, and gets its dose, is off."""
+    hot = {
+        name: found
+        for name, found in others.items()
+        if found.statistics["D50"].reference_gy > _LEAST_TARGET_DOSE * prescription_gy
+    }
+    check = judge_targets(hot, limits)[1]
+    if not hot or check.status == "pass":
+        return []
+    remedy = "It was not taken for a target; if it is one, pass it as --target."
+    return [Check("possible target", "review", f"{check.message} {remedy}")]
 
 
 def organ_checks(organs: Mapping[str, DvhDifference], limits: DoseTolerances) -> list[Check]:

@@ -22,7 +22,7 @@ from synthct.metrics.dvh_difference import DvhDifference, dvh_difference
 from synthct.metrics.gamma import GammaAnalysis, GammaCriterion, GammaDetails
 from synthct.qa.dose import checks as dose_checks
 from synthct.qa.dose.inputs import placed_dose, placed_structures, require_plausible
-from synthct.qa.dose.structure_names import find_targets, is_organ
+from synthct.qa.dose.structure_names import find_targets, is_named_like_target, is_organ
 from synthct.qa.dose.tolerances import DEFAULT_TOLERANCES, DoseTolerances
 from synthct.sampling.rasterise import coverage, rasterise
 from synthct.sampling.resample import resample
@@ -133,11 +133,14 @@ def compare_doses(
     in_targets = {s.name: found[s.name] for s in targets if s.name in found}
     organs = [s for s in placed.structures if is_organ(s) and s not in targets and s.name in found]
     largest_percent, target_check = dose_checks.judge_targets(in_targets, tolerances)
+    doubtful = [s.name for s in placed.structures if is_named_like_target(s) and s not in targets]
+    unjudged = {name: found[name] for name in doubtful if name in found and target is None}
     checks = [
         target_check,
         dose_checks.gamma_check(decisive, rates[str(decisive)], tolerances),
         *dose_checks.organ_checks({s.name: found[s.name] for s in organs}, tolerances),
         *dose_checks.coverage_checks(analysis.details, {s.name: attempts[s.name] for s in targets}),
+        *dose_checks.doubtful_target_checks(unjudged, tolerances, prescription_gy=scale_gy),
         *dose_checks.goal_checks(found, tolerances),
         *dose_checks.left_out_checks(placed),
         *dose_checks.summation_checks((reference, evaluated)),

@@ -72,7 +72,7 @@ def worst_first(beams: Sequence[BeamRange]) -> list[BeamRange]:
 
 
 def range_checks(
-    beams: Sequence[BeamRange], limits: RangeTolerances, *, has_spots: bool
+    beams: Sequence[BeamRange], limits: RangeTolerances, *, judge_surroundings: bool
 ) -> list[Check]:
     """Judge the worst beam, and whether the rays could have shown a fault."""
     worst = worst_first(beams)[0]
@@ -101,7 +101,7 @@ def range_checks(
             "Only one image shows matter outside the body that the rays cross, such as a couch or "
             f"mask. It counts in both, and is worth up to {lent:.1f} mm of water in a beam."
         )
-        matters = has_spots and lent > limits.mean_review_mm
+        matters = judge_surroundings and lent > limits.mean_review_mm
         message += " If it is there at treatment, planning needs a structure for it." * matters
         checks.append(Check("outside the body", "review" if matters else "pass", message))
     return checks

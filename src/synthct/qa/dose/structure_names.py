@@ -11,7 +11,7 @@ _TARGET_KINDS = ("PTV", "CTV", "GTV")
 _NAMED_TARGET = re.compile(r"(?:^|[\s_.-])[IE]?(PTV|CTV|GTV)")
 # Aids to planning, such as `Brain - PTV`, `Ring_PTV` or `zPTV_opt`, are named after a target too.
 _AID = re.compile(
-    r"-\s*[PCG]TV|(?<![A-Z])(MINUS|NOT?|SUB|EXCL?|RING|SHELL|WALL|AVOID)(?![A-Z])|^[Z_]"
+    r"-\s*[PCG]TV|(?<![A-Z])(MINUS|NOT?|SUB|EXCL?|RING|SHELL|AVOID)(?![A-Z])|TV\d*_?WALL|^[Z_]"
 )
 
 
@@ -51,6 +51,11 @@ def is_organ(structure: Structure) -> bool:
     return structure.kind not in ("SUPPORT", "FIXATION", "BOLUS") and not any(
         kind in labels for kind in _TARGET_KINDS
     )
+
+
+def is_named_like_target(structure: Structure) -> bool:
+    """Say whether it may be a target, though it reads as an aid: `Breast-PTV`, or `Lung-PTV`."""
+    return structure.kind in ("", "ORGAN") and "PTV" in structure.name.upper()
 
 
 def is_target(structure: Structure) -> bool:

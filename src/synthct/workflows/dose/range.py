@@ -124,9 +124,11 @@ def range(
         for beam in beams
         if beam.leaves_body_percent >= 1
     ]
+    # A CT's couch is in some rays from all round, whether or not a beam will cross it.
+    matters = bool(protons or (patient.shared and patient.shared.shown_by))
     result = RangeCheck(
         checks=[
-            *range_checks(beams, limits.range, has_spots=bool(protons)),
+            *range_checks(beams, limits.range, judge_surroundings=matters),
             *pair.checks,
             *left_out_checks(pair.contours),
         ],

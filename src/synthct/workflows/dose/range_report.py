@@ -33,9 +33,9 @@ def range_page(result: RangeCheck) -> Page:
     maps = [_map(beam, result.tolerances.shift_mm) for beam in result.beams if beam in shown]
     settings = {"tolerances": result.tolerances, "stopping_curve": result.stopping_curve}
     sections = [
-        Section("Beams", [beam_table(result), Checks(result.checks)]),
+        Section("Images and checks", [views, Checks(result.checks)]),
+        Section("Beams", [beam_table(result)]),
         Section("Beam's-eye views" + " of the worst beams" * (len(maps) < len(result.beams)), maps),
-        Section("Images", [views]),
         Section("Notes", [Notes(result.notes)]),
         Section("Settings", [Facts.of(settings)]),
         provenance_section(result.provenance),
