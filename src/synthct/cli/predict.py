@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -25,6 +27,7 @@ from synthct.cli.output import (
     show_superseded,
     show_table,
 )
+from synthct.core.errors import InputError
 
 if TYPE_CHECKING:
     from synthct.workflows.predict.results import CohortPrediction, Prediction
@@ -36,6 +39,8 @@ def predict(
     *,
     output: Output,
     model: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    bulk: bool = False,
+    assign: list[str] | None = None,
     planning_ct: Path | None = None,
     registration: Path | None = None,
     frame: Literal["source", "planning"] = "source",
@@ -68,11 +73,14 @@ def predict(
         source: A scan, a patient's folder, or a folder or CSV of cases.
         output: An image file, or a folder in which the sCT is written in the input's format.
         model: A model's folder or name, or a folder of models. Several make an ensemble.
+        bulk: Give an MR bulk densities, with no model or CT: water, and fat and gas where clear.
+        assign: NAME=HU: give this structure a CT number, on any route. May be repeated.
         planning_ct: The patient's planning CT, or `own` for the CT of each case. Without a model,
             it is deformed to match the scan. With one, it fills in what the scan does not show.
         registration: The treatment's DICOM REG, which links the scan to the planning CT.
         frame: The sCT's frame of reference. `planning` places it relative to the plan, as treated.
-        structures: The structures of the planning CT, to propagate to the sCT.
+        structures: The structures of the planning CT, to propagate to the sCT. Without a planning
+            CT, those of the scan, for --assign.
         couch: Keep the planning CT's couch.
         export_registration: Write the deformation field and the rigid REG to this folder.
         origins: Write an image of where each voxel came from: 1 for the planning CT, 2 for the
@@ -96,6 +104,7 @@ def predict(
     """
     given = dict(locals())
     given["settings"] = parse_changes(given.pop("changes"), steps=given.pop("steps"))
+    given["assign"] = _parse_assignments(assign or ())
     facts = [given.pop(n) for n in ("reference", "patient_id", "patient_name", "patient_position")]
     given["patient"] = synthct.Patient(*facts) if any(facts) else None
     result = common.run(synthct.predict, given)
@@ -105,6 +114,18 @@ def predict(
         return exit_status(result.failures, (case.verdict for case in result.cases.values()))
     show(result, show_prediction, json=common.json)
     return exit_status([], [result.verdict])
+
+
+def _parse_assignments(options: Iterable[str]) -> dict[str, float]:
+    values_hu: dict[str, float] = {}
+    for option in options:
+        name, _, hu = (part.strip() for part in option.rpartition("="))
+        if not (name and re.fullmatch(r"[+-]?\d+(\.\d{1,2})?", hu)) or name in values_hu:
+            raise InputError(
+                f"--assign '{option}' is unclear. Name each structure once, as Bone=350."
+            )
+        values_hu[name] = float(hu)
+    return values_hu
 
 
 def show_prediction(result: Prediction) -> None:

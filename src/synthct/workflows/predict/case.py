@@ -64,6 +64,7 @@ class PredictionRequest:
     planning_ct: ImageSource | None
     registration: RegistrationSource | None
     structures: StructureSource | None
+    assign: Mapping[str, float]
     frame: Literal["source", "planning"]
     couch: bool
     modality: Modality | None
@@ -128,6 +129,7 @@ def predict_case(
         places.claim_single(outputs, path, structures, request.extras)
         outputs.claim_report(request.report, path, anonymous=request.anonymous)
 
+    drawn = _structures_to_assign(case, request, scan, planning)
     mask = case.mask if request.mask is None else request.mask
     result = predict_scan(
         scan,
@@ -135,6 +137,8 @@ def predict_case(
         planning=planning,
         mask=None if mask is None else read_mask(mask, like=scan.grid),
         region=request.region or case.region,
+        structures=drawn,
+        assign=request.assign,
         progress=progress,
     )
     if result.verdict != "fail" or request.force:
@@ -156,6 +160,27 @@ def predict_case(
     if in_cohort:
         outputs.add_case(prediction_row(case.name, result), page)
     return result
+
+
+def _structures_to_assign(
+    case: Case, request: PredictionRequest, scan: Scan, planning: Planning | None
+) -> StructureSet | None:
+    """Check `assign` before the long work. Return the structures that lie on the scan itself."""
+    if not request.assign:
+        return None
+    from synthct.sampling.rasterise import in_frame
+    from synthct.synthesis.assignment import require_assignable
+    from synthct.synthesis.planning_ct.checks import require_same_patient
+
+    if planning:
+        require_assignable(planning.structures, request.assign)
+        return None
+    given = optional_structures(request.structures or case.structures)
+    require_assignable(given, request.assign)
+    assert given
+    require_same_patient(scan, given.identity, name=given.name)
+    used = (in_frame(given.named(name), scan.grid.frame_uid) for name in request.assign)
+    return replace(given, structures=tuple(used))
 
 
 def _write(
@@ -187,7 +212,9 @@ def _require_uncertainty(request: PredictionRequest) -> None:
     if "uncertainty" not in request.extras:
         return
     if request.planning_ct is not None or not request.ensemble:
-        raise InputError("There is no uncertainty with a planning CT. Leave out --uncertainty.")
+        raise InputError(
+            "Only a model, with no planning CT, gives an uncertainty. Leave out --uncertainty."
+        )
     for model in request.ensemble.models:
         if model.card.calibration is None:
             raise InputError(

@@ -39,6 +39,8 @@ def predict(
     output: PathLike | None = None,
     *,
     model: ModelSource | None = None,
+    bulk: bool = False,
+    assign: Mapping[str, float] | None = None,
     planning_ct: ImageSource | None = None,
     registration: RegistrationSource | None = None,
     frame: Literal["source", "planning"] = "source",
@@ -70,11 +72,14 @@ def predict(
         source: A scan, a patient's folder, or a folder or CSV of cases.
         output: An image file, or a folder to write in the input's format. None writes nothing.
         model: A model's folder or name, a folder of models, or several for an ensemble.
+        bulk: Give an MR bulk densities, with no model or CT: water, and fat and gas where clear.
+        assign: The CT number, in HU, to give each structure of these names, on any route.
         planning_ct: The patient's planning CT, or `own` to use each case's. Without a model, it is
             adapted to the scan. With a model, it fills in what the scan does not cover.
         registration: The treatment's REG, which links the scan to the planning CT.
         frame: The sCT's frame of reference: that of the `source` scan or of the `planning` CT.
-        structures: The planning CT's structures, to propagate to the sCT.
+        structures: The planning CT's structures, to propagate to the sCT. Without a planning CT,
+            the scan's own, for `assign`.
         couch: Keep the planning CT's couch.
         export_registration: A folder for the deformation field and the rigid REG.
         origins: An image file for the origin of each voxel, coded as in `Prediction.origins`.
@@ -98,11 +103,16 @@ def predict(
         >>> result.sct.grid.matches(synthct.read_scan("mr.nii.gz").grid)
         True
     """
-    needs_ct = registration or structures or couch or export_registration or origins
+    needs_ct = (
+        registration or (structures and not assign) or couch or export_registration or origins
+    )
     if planning_ct is None and (needs_ct or frame != "source"):
         raise InputError(
-            "A registration, a frame, structures, a couch and origins need --planning-ct."
+            "A registration, a frame, a couch and origins need --planning-ct, and structures need "
+            "--planning-ct or --assign."
         )
+    if bulk and (model or planning_ct is not None):
+        raise InputError("--bulk uses no model and no planning CT. Choose one route.")
     ensemble = None
     if model:
         from synthct.synthesis.ensemble import Ensemble
@@ -111,12 +121,12 @@ def predict(
             model, device=device, precision=precision, settings=settings, mirror=mirror, seed=seed
         )
         modality = modality or ensemble.modality  # type: ignore[assignment]
-    elif planning_ct is None:
+    elif planning_ct is None and not bulk:
         raise InputError(
             "Give --planning-ct, or --model: a folder that `synthct train` wrote, or a bundled "
-            "model such as t1-limbs."
+            "model such as t1-limbs. With neither, --bulk gives an MR bulk densities."
         )
-    elif mask is not None or settings or mirror:
+    elif (mask is not None and not bulk) or settings or mirror:
         raise InputError("A mask, steps, settings and mirrors are for a model. Give --model.")
     if not isinstance(equipment, Equipment):
         equipment = load_settings(Equipment, Path(equipment)) if equipment else Equipment()
@@ -128,6 +138,7 @@ def predict(
         planning_ct=planning_ct,
         registration=registration,
         structures=structures,
+        assign=assign or {},
         frame=frame,
         couch=couch,
         modality=modality,
@@ -160,6 +171,8 @@ def _predict_cohort(
             "A mask, a patient, a map of uncertainty or origins, or an exported registration is "
             "for one scan. List masks with their cases."
         )
+    if request.structures is not None and request.planning_ct is None:
+        raise InputError("One structure set cannot serve a cohort. List each case's own.")
     cases = find_cases(path, modality=request.modality)
     if folder and has_image_suffix(folder):
         raise InputError(f"{path} holds several cases, so {folder} must be a folder.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -10,7 +11,8 @@ from synthct.core.errors import InputError
 from synthct.core.progress import Progress, silent
 from synthct.core.provenance import Provenance
 from synthct.core.scan import Scan
-from synthct.core.verdict import overall, worst
+from synthct.core.structures import StructureSet
+from synthct.core.verdict import Check, overall, worst
 from synthct.core.volume import Volume
 from synthct.workflows.predict.results import Prediction
 
@@ -26,9 +28,15 @@ def predict_scan(
     planning: Planning | None = None,
     mask: Volume | None = None,
     region: str | None = None,
+    structures: StructureSet | None = None,
+    assign: Mapping[str, float] | None = None,
     progress: Progress = silent,
 ) -> Prediction:
-    """Return the sCT of a scan, whatever its verdict, using models, a planning CT, or both."""
+    """Return the sCT of a scan, whatever its verdict, using models, a planning CT, or both.
+
+    With neither, it has bulk densities. `assign` gives CT numbers to the planning structures or,
+    without a planning CT, to `structures`.
+    """
     if any(channel.array.dtype == bool for channel in scan.channels.values()):
         raise InputError(f"{scan.name} is a mask of True and False. Pass the MR or CBCT itself.")
     result = None
@@ -45,8 +53,43 @@ def predict_scan(
         del synthesis
     if planning:
         result = _with_planning_ct(scan, planning, result, progress)
-    assert result
-    return result
+    result = result or _bulk_prediction(scan, mask)
+    structures = result.structures or structures
+    return _with_assigned(result, structures, assign) if structures and assign else result
+
+
+def _bulk_prediction(scan: Scan, mask: Volume | None) -> Prediction:
+    from synthct.imaging.body import body_mask
+    from synthct.qa.scan.bulk import bulk_checks
+    from synthct.synthesis.bulk import bulk_ct
+
+    if _source_modality(scan) != "MR":
+        raise InputError(f"{scan.name} is not an MR, and --bulk needs one. Use --planning-ct.")
+    found = bulk_ct(scan, mask or body_mask(scan, modality="MR"))
+    checks = bulk_checks(found)
+    provenance = Provenance("bulk", overall(checks), settings={"given_mask": mask is not None})
+    return Prediction(provenance, scan.notes, checks=checks, sct=found.sct)
+
+
+def _with_assigned(
+    result: Prediction, structures: StructureSet, values_hu: Mapping[str, float]
+) -> Prediction:
+    from synthct.synthesis.assignment import assigned
+
+    assert result.sct
+    sct, changed, notes = assigned(result.sct, structures, values_hu)
+    if origins := result.origins:
+        from synthct.synthesis.planning_ct import Origin
+
+        origins.array[changed] = Origin.GUESS
+    # A structure's name may identify the patient, so only the values are recorded.
+    settings = {**result.provenance.settings, "assigned_hu": list(values_hu.values())}
+    message = "Structures were given CT numbers, which nothing has checked. Look at them."
+    checks = [*result.checks, Check("assigned", "review", message)]
+    provenance = replace(result.provenance, settings=settings, verdict=overall(checks))
+    return replace(
+        result, sct=sct, checks=checks, provenance=provenance, notes=(*result.notes, *notes)
+    )
 
 
 def _checked_prediction(
