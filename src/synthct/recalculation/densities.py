@@ -139,7 +139,9 @@ def on_dose_grid(
     ]
     covered = _fill_gaps(images, grid, densities, bodies)
     body = np.asarray(np.any(bodies, axis=0))
-    shared = share_surroundings(densities, bodies, grid, couch=overrides.couch_mask(grid))
+    shared = share_surroundings(
+        densities, bodies, grid, covered=covered, couch=overrides.couch_mask(grid)
+    )
     overridden = np.zeros(grid.shape, bool)
     for override, inside in overrides.masks(grid):
         overridden |= inside

@@ -28,11 +28,17 @@ class Shared:
 
 
 def share_surroundings(
-    densities: Sequence[Array], bodies: Sequence[Array], grid: Grid, *, couch: Array | None
+    densities: Sequence[Array],
+    bodies: Sequence[Array],
+    grid: Grid,
+    *,
+    covered: Array,
+    couch: Array | None,
 ) -> Shared | None:
     """Clear the air, and give an image without surroundings the other's, all in place.
 
     Args:
+        covered: Where each image has voxels of its own. Elsewhere, one is a copy of the other.
         couch: The mask of the planning system's couch, which replaces the one that was scanned.
     """
     near = [_with_skin(body, grid) for body in bodies]
@@ -43,9 +49,11 @@ def share_surroundings(
     if len(densities) == 1:
         return None
     outside = [(d > AIR_DENSITY * 2) & ~own for d, own in zip(densities, near, strict=True)]
-    masses = [density[mask].sum() for density, mask in zip(densities, outside, strict=True)]
+    masses = [
+        density[mask & covered].sum() for density, mask in zip(densities, outside, strict=True)
+    ]
     shown_by = int(np.argmax(masses))
-    if min(masses) >= _NEXT_TO_NOTHING * max(masses):
+    if min(masses) >= _NEXT_TO_NOTHING * max(masses) > 0:
         return None
     # Beside the skin, matter is lent too, but not what may be the lender's own blurred skin.
     lent = densities[shown_by] * (outside[shown_by] & ~bodies[1 - shown_by])

@@ -58,6 +58,13 @@ def test_a_pad_in_one_image_counts_in_both_and_its_effect_is_judged(order):
     assert "about 4.8% of the dose (12.0 mm of water)" in result.reasons[0]
 
 
+@pytest.mark.parametrize("extent", [np.s_[6:-6, :, :], np.s_[:, :41, :]])
+def test_an_sct_that_is_smaller_than_the_ct_gets_its_couch_too(extent):
+    result = check(with_slab(COUCH), CT.crop(extent), plan=plan_of(gantry=180))
+    assert result.target_difference_percent == 0
+    assert "12.0 mm of water" in " ".join(result.reasons)
+
+
 def test_a_couch_that_no_beam_crosses_changes_nothing():
     result = check(with_slab(COUCH), CT)
     assert (result.verdict, status_of(result, "outside the body")) == ("pass", None)

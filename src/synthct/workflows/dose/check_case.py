@@ -116,15 +116,12 @@ def check_case(
     )
     checks = [*_validity(volumes[0], patient, region, calculation), *pair.checks]
     if shared := patient.shared:
-        limits = (
-            options.limits
-        )  # What only the sCT shows may be invented, so it gets the lower one.
+        # What only the sCT shows may be invented, so it gets the lower limit.
+        limits = (options.limits.target_fail_percent, options.limits.target_review_percent)
         checks += validity.surroundings_checks(
             thickness_in_beams_mm(treatment, shared.density),
             pair.labels[shared.shown_by],
-            most_percent=limits.target_review_percent
-            if shared.shown_by
-            else limits.target_fail_percent,
+            most_percent=limits[shared.shown_by],
         )
     return compare_doses(
         before,
