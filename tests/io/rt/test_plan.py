@@ -92,6 +92,7 @@ def test_stacked_layers_keep_their_own_leaves(dataset, beam, tmp_path, kinds):
         ("beam", {"RadiationType": "PROTON"}, "PROTON"),
         ("beam", {"WedgeSequence": [item(WedgeType="DYNAMIC")]}, "wedge"),
         ("beam", {"NumberOfBlocks": 1}, "block"),
+        ("beam", {"GeneralAccessorySequence": [item(GeneralAccessoryID="Spoiler")]}, "Spoiler"),
         ("beam", {"NumberOfBoli": 1}, "bolus"),
         ("beam", {"ApplicatorSequence": [item(ApplicatorType="STEREOTACTIC")]}, "cone"),
         ("beam", {"BeamLimitingDeviceSequence": [device("IRIS")]}, "device 'IRIS'"),

@@ -18,6 +18,7 @@ _MUST_BE_ZERO = (
     "GantryPitchAngle",
 )
 _TABLE = ("TableTopVerticalPosition", "TableTopLongitudinalPosition", "TableTopLateralPosition")
+_IMAGING_AIDS = ("GRATICULE", "IMAGE_DETECTOR", "RETICLE")
 _SAME_DEG = 0.01
 
 
@@ -32,6 +33,10 @@ def require_supported(
     for device, keywords in devices.items():
         if any(items(item, keyword) or number(item, keyword) for keyword in keywords):
             raise BeamError(f"has {device}, {UNSUPPORTED}")
+    for accessory in items(item, "GeneralAccessorySequence"):
+        if text(accessory, "GeneralAccessoryType") not in _IMAGING_AIDS:
+            label = text(accessory, "GeneralAccessoryID")
+            raise BeamError(f"has the accessory '{label}', {UNSUPPORTED}")
     if len(points) < 2 or number(item, "NumberOfControlPoints") not in (None, len(points)):
         raise BeamError(f"has {len(points)} control points, not all that it needs. {DAMAGED}")
     for keyword in _MUST_BE_ZERO:
