@@ -139,11 +139,11 @@ def on_dose_grid(
     ]
     covered = _fill_gaps(images, grid, densities, bodies)
     body = np.asarray(np.any(bodies, axis=0))
-    shared = share_surroundings(
-        densities, bodies, grid, covered=covered, couch=overrides.couch_mask(grid)
-    )
+    masks = overrides.masks(grid)
+    couch = [inside for override, inside in masks if override.structure.kind == "SUPPORT"]
+    shared = share_surroundings(densities, bodies, grid, covered=covered, couch_parts=couch)
     overridden = np.zeros(grid.shape, bool)
-    for override, inside in overrides.masks(grid):
+    for override, inside in masks:
         overridden |= inside
         body |= inside & (not override.is_equipment)
         for density in densities:

@@ -56,10 +56,6 @@ class Overrides:
         found = [(override, rasterise(override.structure, grid).array) for override in self.always]
         return sorted(found, key=lambda entry: -np.count_nonzero(entry[1]))
 
-    def couch_mask(self, grid: Grid) -> Array | None:
-        parts = [o.structure for o in self.always if o.structure.kind == "SUPPORT"]
-        return np.asarray(np.any([rasterise(s, grid).array for s in parts], 0)) if parts else None
-
     def bolus_images(self, grid: Grid) -> dict[frozenset[int], Array]:
         return {
             numbers: np.max(

@@ -33,18 +33,19 @@ def share_surroundings(
     grid: Grid,
     *,
     covered: Array,
-    couch: Array | None,
+    couch_parts: Sequence[Array],
 ) -> Shared | None:
     """Clear the air, and give an image without surroundings the other's, all in place.
 
     Args:
         covered: Where each image has voxels of its own. Elsewhere, one is a copy of the other.
-        couch: The mask of the planning system's couch, which replaces the one that was scanned.
+        couch_parts: The masks of the planning system's couch, which replaces the scanned one.
     """
     near = [_with_skin(body, grid) for body in bodies]
+    couch = np.asarray(np.any(couch_parts, axis=0))
     for density, own in zip(densities, near, strict=True):
         density[~own & (density < _LIGHTEST_FOAM)] = AIR_DENSITY
-        if couch is not None and couch.any() and own.any():
+        if couch.any() and own.any():
             density[_from_couch_down(couch, own) & ~own] = AIR_DENSITY
     if len(densities) == 1:
         return None
