@@ -9,6 +9,7 @@ import numpy as np
 
 from synthct.core.errors import InputError
 from synthct.core.grid import AXIAL_DIRECTIONS, Grid, bounding_box
+from synthct.core.hounsfield import MAX_HU, METAL_ABOVE_HU
 from synthct.core.plan import Plan
 from synthct.core.scan import Scan
 from synthct.core.structures import Structure, StructureSet
@@ -22,6 +23,7 @@ from synthct.recalculation.surroundings import Shared, share_surroundings
 from synthct.sampling.rasterise import coverage, rasterise
 from synthct.sampling.resample import resample
 
+_NOTABLE_METAL_CM3 = 0.5
 _MOST_DOSE_VOXELS = 150_000_000
 # A scan was cut off where a large cross-section falls to nothing within a short distance.
 _WHOLE_SLICE, _LEAST_CUT_FACE, _LONGEST_CUT_MM = 0.95, 0.25, 30.0
@@ -95,13 +97,27 @@ def density_image(
     An External among `structures` completes the outline, if it was drawn on this CT.
     """
     density = scan.volume.with_array(curve.density(scan.volume.array))
+    notes = _clipped_metal_notes(scan)
     if settings.whole_image:
-        return DensityImage(density, density.with_array(np.ones(scan.grid.shape, bool)))
+        return DensityImage(density, density.with_array(np.ones(scan.grid.shape, bool)), notes)
     body, external = body_mask(scan, modality="CT"), find_external(structures)
     if not (external and _drawn_on(external, scan)):
-        return DensityImage(density, body)
+        return DensityImage(density, body, notes)
     checked = check_outline(body, rasterise(external, scan.grid), ct=scan.volume)
-    return DensityImage(density, checked.body, checked.notes)
+    return DensityImage(density, checked.body, (*notes, *checked.notes))
+
+
+def _clipped_metal_notes(scan: Scan) -> tuple[str, ...]:
+    """A 12-bit CT stops near 3000 HU, so it cannot say which metal it shows."""
+    top_hu = scan.volume.array.max()
+    if not METAL_ABOVE_HU < top_hu <= MAX_HU:
+        return ()
+    volume_cm3 = np.count_nonzero(scan.volume.array == top_hu) * scan.grid.voxel_volume_mm3 / 1000
+    note = (
+        f"{volume_cm3:.1f} cm3 of {scan.name} is clipped at {top_hu:.0f} HU, and counts as dense "
+        "bone unless a structure gives it the metal's density."
+    )
+    return (note,) if volume_cm3 >= _NOTABLE_METAL_CM3 else ()
 
 
 def on_dose_grid(

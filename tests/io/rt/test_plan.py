@@ -166,3 +166,20 @@ def test_leaves_never_cross(dataset, beam, tmp_path, maker, stated, expected):
     else:
         with pytest.raises(InputError, match="leaves or jaws that cross"):
             read_plan(saved(dataset, tmp_path))
+
+
+def test_the_interleaved_mridian_plan_opens_its_known_aperture(public_data):
+    x, y = np.meshgrid(*[np.arange(-139.75, 140, 0.5)] * 2, sparse=True)
+    units, areas_cm2, centres_mm = [], [], []
+    for beam in read_plan(public_data("more-plans") / "mridian-5.4").beams:
+        for point in np.flatnonzero(np.diff(beam.monitor_units)):
+            is_open = True
+            for layer in beam.collimators:
+                banks = np.pad(layer.positions_mm[point], ((0, 0), (1, 1)))
+                low, high = banks[:, np.digitize(y, layer.boundaries_mm)]
+                is_open = is_open & (low < x) & (x < high)
+            units.append(np.diff(beam.monitor_units)[point])
+            areas_cm2.append(is_open.sum() / 400)
+            centres_mm.append([(axis * is_open).sum() / is_open.sum() for axis in (x, y)])
+    assert np.average(areas_cm2, weights=units) == pytest.approx(9.0, abs=0.1)
+    assert np.linalg.norm(np.average(centres_mm, 0, units)) < 15

@@ -139,6 +139,20 @@ def test_a_reference_that_is_no_evidence_never_passes(tmp_path):
     assert check(ct, ct.volume).verdict == "pass"
 
 
+def test_calculate_takes_a_referenced_bolus_that_has_no_type_as_water():
+    listed = StructureSet((Structure("Gel", slab(BOLUS), number=7),))
+    plan = plan_of(bolus=frozenset({7}))
+    notes = synthct.dose.calculate(CT, plan, structures=listed, settings=QUICK).notes
+    assert "The bolus Gel states no density, and is taken to be water." in notes
+
+
+@pytest.mark.parametrize(("hu", "is_named"), [(3071, True), (8000, False)])
+def test_metal_that_the_ct_clips_is_named(hu, is_named):
+    ct = CT.with_array(np.where(ball(CT, 10).array, hu, CT.array))
+    notes = synthct.dose.calculate(ct, plan_of(), settings=QUICK).notes
+    assert any("is clipped at" in note for note in notes) == is_named
+
+
 def test_calculate_says_that_an_sct_failed():
     failed = replace(Scan.of(CT), provenance=Provenance("test", "fail"))
     assert "verdict fail" in synthct.dose.calculate(failed, plan_of(), settings=QUICK).notes[0]

@@ -80,12 +80,16 @@ def calculate(
     contours = optional_structures(structures) or StructureSet(())
     read = with_frame_of(read_plan(plan), contours)
     chosen = machine_for(read, machine)
-    bolus_structures(contours, read)
+    bolus = bolus_structures(contours, read)
     scan = read_ct(ct, name="the CT")
     links = optional_registration(registration, scan)
     treatment = on_machine(place_plan(read, scan, links=links, isocentre_mm=isocentre_mm), *chosen)
     # Only densities are taken from the structures, so the others may lie in any frame.
-    used = [s for s in contours.structures if s.density_override or s.kind in ("BOLUS", "SUPPORT")]
+    used = [
+        s
+        for s in contours.structures
+        if s.density_override or s.kind in ("BOLUS", "SUPPORT") or s.number in bolus
+    ]
     placed = tuple(in_frame(s, scan.grid.frame_uid, links=links) for s in used)
     matter = density_image(scan, curve, settings, contours.structures)
     patient = on_dose_grid([matter], StructureSet(placed), curve, settings, plan=read)
